@@ -1,0 +1,5 @@
+//! The fake, through its public API.
+
+mod memory;
+#[cfg(feature = "server")]
+mod socket;
