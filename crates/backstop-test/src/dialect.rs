@@ -148,6 +148,7 @@ impl Answer {
                 "data": [{
                     "id": self.model(), "object": "model", "created": CREATED, "owned_by": "fake",
                     "type": "model", "display_name": "Fake", "created_at": "2023-11-14T22:13:20Z",
+                    "lifecycle": "active",
                 }],
             }),
             Api::Plain => return self.text.to_string(),
@@ -260,7 +261,7 @@ impl Answer {
         match self.api {
             Api::Responses => json!({
                 "input_tokens": input, "output_tokens": output, "total_tokens": input + output,
-                "input_tokens_details": {"cached_tokens": 0},
+                "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
                 "output_tokens_details": {"reasoning_tokens": 0},
             }),
             _ => {
