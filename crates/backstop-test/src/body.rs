@@ -63,21 +63,14 @@ impl Plan {
         let body: Bytes = body.into();
         let length = Some(body.len() as u64);
         let chunk = (!body.is_empty()).then_some((Duration::ZERO, body));
-        Self {
-            length,
-            ..Self::open(chunk.into_iter(), End::Clean)
-        }
+        Self { length, ..Self::open(chunk.into_iter(), End::Clean) }
     }
 
     pub(crate) fn open(
         chunks: impl Iterator<Item = (Duration, Bytes)> + Send + Sync + 'static,
         end: End,
     ) -> Self {
-        Self {
-            chunks: Box::new(chunks),
-            end,
-            length: None,
-        }
+        Self { chunks: Box::new(chunks), end, length: None }
     }
 }
 
@@ -93,13 +86,7 @@ pub struct FakeBody {
 
 impl FakeBody {
     pub(crate) fn new(plan: Plan, flight: Flight) -> Self {
-        let mut body = Self {
-            plan,
-            next: None,
-            pause: None,
-            linger: Duration::ZERO,
-            flight,
-        };
+        let mut body = Self { plan, next: None, pause: None, linger: Duration::ZERO, flight };
         body.advance();
         body
     }
@@ -155,17 +142,12 @@ impl Body for FakeBody {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.plan
-            .length
-            .map(SizeHint::with_exact)
-            .unwrap_or_default()
+        self.plan.length.map(SizeHint::with_exact).unwrap_or_default()
     }
 }
 
 impl fmt::Debug for FakeBody {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FakeBody")
-            .field("end", &self.plan.end)
-            .finish_non_exhaustive()
+        f.debug_struct("FakeBody").field("end", &self.plan.end).finish_non_exhaustive()
     }
 }

@@ -32,26 +32,13 @@ impl Api {
     pub(crate) fn error(self, status: StatusCode, message: Option<&str>) -> Value {
         const INVALID: &str = "invalid_request_error";
         let (anthropic, openai, code, default) = match status.as_u16() {
-            401 => (
-                "authentication_error",
-                INVALID,
-                Some("invalid_api_key"),
-                "Invalid API key",
-            ),
+            401 => ("authentication_error", INVALID, Some("invalid_api_key"), "Invalid API key"),
             403 => ("permission_error", INVALID, None, "Permission denied"),
             404 => ("not_found_error", INVALID, None, "Not found"),
-            413 => (
-                "request_too_large",
-                INVALID,
-                None,
-                "The request is too large",
-            ),
-            429 => (
-                "rate_limit_error",
-                "requests",
-                Some("rate_limit_exceeded"),
-                "Rate limit reached",
-            ),
+            413 => ("request_too_large", INVALID, None, "The request is too large"),
+            429 => {
+                ("rate_limit_error", "requests", Some("rate_limit_exceeded"), "Rate limit reached")
+            }
             400..500 => (INVALID, INVALID, None, "The request was rejected"),
             529 => ("overloaded_error", "server_error", None, "Overloaded"),
             _ => ("api_error", "server_error", None, "The server had an error"),
@@ -69,16 +56,10 @@ impl Api {
         const QUOTA: &str = "insufficient_quota";
         if self == Self::Messages {
             let message = message.or(Some("Your credit balance is too low to access the API"));
-            return (
-                StatusCode::BAD_REQUEST,
-                self.error(StatusCode::BAD_REQUEST, message),
-            );
+            return (StatusCode::BAD_REQUEST, self.error(StatusCode::BAD_REQUEST, message));
         }
         let message = message.unwrap_or("You exceeded your current quota");
-        (
-            StatusCode::TOO_MANY_REQUESTS,
-            openai_error(QUOTA, Some(QUOTA), message),
-        )
+        (StatusCode::TOO_MANY_REQUESTS, openai_error(QUOTA, Some(QUOTA), message))
     }
 
     pub(crate) fn error_event(self) -> Value {
@@ -301,11 +282,7 @@ impl Answer {
     }
 
     fn item(&self, done: bool) -> Value {
-        let (status, text) = if done {
-            ("completed", &*self.text)
-        } else {
-            ("in_progress", "")
-        };
+        let (status, text) = if done { ("completed", &*self.text) } else { ("in_progress", "") };
         match self.tool.as_deref() {
             None => json!({
                 "type": "message", "id": "item_fake", "status": status, "role": "assistant",
@@ -351,9 +328,8 @@ impl Answer {
 
     fn embeddings(&self) -> Value {
         // A list of numbers is one input, given as tokens.
-        let inputs = self.request["input"]
-            .as_array()
-            .filter(|list| !list.iter().any(Value::is_number));
+        let inputs =
+            self.request["input"].as_array().filter(|list| !list.iter().any(Value::is_number));
         let data = (0..inputs.map_or(1, Vec::len))
             .map(|index| json!({"object": "embedding", "index": index, "embedding": [0.5, -0.5, 0.5, -0.5]}));
         json!({

@@ -85,12 +85,7 @@ impl Fake {
 
     /// The latest call in the log.
     pub fn last_call(&self) -> Option<Call> {
-        self.0
-            .record
-            .lock()
-            .log
-            .back()
-            .map(|call| Call::clone(call))
+        self.0.record.lock().log.back().map(|call| Call::clone(call))
     }
 
     /// How many calls there have been, refused ones included, whatever the log still holds.

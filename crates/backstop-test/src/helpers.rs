@@ -72,16 +72,10 @@ pub async fn read_body<B: Body>(body: B) -> Received<B::Error> {
     let mut bytes = BytesMut::new();
     let error = loop {
         match body.frame().await {
-            Some(Ok(frame)) => frame
-                .into_data()
-                .into_iter()
-                .for_each(|data| bytes.put(data)),
+            Some(Ok(frame)) => frame.into_data().into_iter().for_each(|data| bytes.put(data)),
             Some(Err(error)) => break Some(error),
             None => break None,
         }
     };
-    Received {
-        bytes: bytes.freeze(),
-        error,
-    }
+    Received { bytes: bytes.freeze(), error }
 }

@@ -47,10 +47,7 @@ where
             Some(mut fake) => fake.call(request),
             None => Box::pin(ready(Err(io::Error::new(
                 io::ErrorKind::ConnectionRefused,
-                format!(
-                    "no fake is named {:?}",
-                    authority.map_or("", |to| to.host())
-                ),
+                format!("no fake is named {:?}", authority.map_or("", |to| to.host())),
             )))),
         }
     }

@@ -42,9 +42,7 @@ impl Reply {
 
         let mut headers = self.headers;
         if let Some(content_type) = content_type {
-            headers
-                .entry(CONTENT_TYPE)
-                .or_insert(HeaderValue::from_static(content_type));
+            headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
         }
         let bodiless = matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
         if headers.contains_key(CONTENT_LENGTH) {
@@ -71,10 +69,7 @@ impl Reply {
     }
 
     fn answer(&self, api: Api, name: &str, call: &Call) -> (&'static str, Plan) {
-        let text = self
-            .text
-            .clone()
-            .unwrap_or_else(|| format!("Hello from {name}").into());
+        let text = self.text.clone().unwrap_or_else(|| format!("Hello from {name}").into());
         let (input_tokens, output_tokens) = match self.usage {
             Some((input, output)) => (input.into(), output.into()),
             None => (INPUT_TOKENS, text.split_inclusive(' ').count() as u64),
@@ -85,41 +80,23 @@ impl Reply {
             _ => (None, None),
         };
         let request = call.json();
-        let answer = Answer {
-            api,
-            request,
-            text,
-            tool,
-            input_tokens,
-            output_tokens,
-        };
+        let answer = Answer { api, request, text, tool, input_tokens, output_tokens };
         if answer.is_streamed() {
             return ("text/event-stream", stream(answer, fault));
         }
 
-        let content_type = if api == Api::Plain {
-            "text/plain; charset=utf-8"
-        } else {
-            JSON
-        };
+        let content_type = if api == Api::Plain { "text/plain; charset=utf-8" } else { JSON };
         let mut body = Bytes::from(answer.whole());
         match fault.map(|(_, fault)| fault) {
             None => (content_type, Plan::whole(body)),
-            Some(Fault::Error) => (
-                JSON,
-                Plan::whole(api.error(StatusCode::OK, None).to_string()),
-            ),
+            Some(Fault::Error) => (JSON, Plan::whole(api.error(StatusCode::OK, None).to_string())),
             Some(Fault::Cut(end)) => {
                 body.truncate(body.len() / 2);
-                (
-                    content_type,
-                    Plan::open(iter::once((Duration::ZERO, body)), end),
-                )
+                (content_type, Plan::open(iter::once((Duration::ZERO, body)), end))
             }
-            Some(Fault::Stall(interval)) => (
-                content_type,
-                Plan::open(iter::repeat((interval, "\n".into())), End::Never),
-            ),
+            Some(Fault::Stall(interval)) => {
+                (content_type, Plan::open(iter::repeat((interval, "\n".into())), End::Never))
+            }
         }
     }
 }

@@ -133,18 +133,12 @@ impl Reply {
     /// A `ConnectionRefused` error. Over a socket it is `REFUSED_STREAM` in HTTP/2 and a closed
     /// connection in HTTP/1.1; close the server for a port that really refuses.
     pub fn refuse() -> Self {
-        Self::new(Kind::Fail(
-            ErrorKind::ConnectionRefused,
-            "connection refused".into(),
-        ))
+        Self::new(Kind::Fail(ErrorKind::ConnectionRefused, "connection refused".into()))
     }
 
     /// A `ConnectionReset` error before the head; over a socket, a broken connection or stream.
     pub fn reset() -> Self {
-        Self::new(Kind::Fail(
-            ErrorKind::ConnectionReset,
-            "connection reset".into(),
-        ))
+        Self::new(Kind::Fail(ErrorKind::ConnectionReset, "connection reset".into()))
     }
 
     /// The opening events, this many deltas, an error event and a clean end.
@@ -172,9 +166,7 @@ impl Reply {
         chunks: impl IntoIterator<Item = (Duration, C)>,
         end: End,
     ) -> Self {
-        let chunks = chunks
-            .into_iter()
-            .map(|(pause, chunk)| (pause, chunk.into()));
+        let chunks = chunks.into_iter().map(|(pause, chunk)| (pause, chunk.into()));
         Self::with_status(status, |status| Kind::Raw(status, chunks.collect(), end))
     }
 
@@ -198,10 +190,7 @@ impl Reply {
 
     /// Adds a header, in place of any that the fake would have made up under that name.
     pub fn header(mut self, name: &str, value: impl ToString) -> Self {
-        match (
-            HeaderName::try_from(name),
-            HeaderValue::try_from(value.to_string()),
-        ) {
+        match (HeaderName::try_from(name), HeaderValue::try_from(value.to_string())) {
             (Ok(name), Ok(value)) => _ = self.headers.append(name, value),
             _ => return Self::invalid(format!("header {name:?} has an invalid name or value")),
         }

@@ -28,11 +28,7 @@ impl Fake {
     /// Serves HTTP/1.1 and cleartext HTTP/2 on a free loopback port, until the handle is dropped.
     pub async fn serve(&self) -> io::Result<Server> {
         let listener = listen((Ipv4Addr::LOCALHOST, 0).into())?;
-        let mut server = Server {
-            fake: self.clone(),
-            addr: listener.local_addr()?,
-            running: None,
-        };
+        let mut server = Server { fake: self.clone(), addr: listener.local_addr()?, running: None };
         server.start(listener);
         Ok(server)
     }
@@ -82,10 +78,7 @@ impl Server {
 
     fn start(&mut self, listener: TcpListener) {
         let (stop, stopped) = oneshot::channel();
-        self.running = Some((
-            stop,
-            tokio::spawn(accept(listener, self.fake.clone(), stopped)),
-        ));
+        self.running = Some((stop, tokio::spawn(accept(listener, self.fake.clone(), stopped))));
     }
 }
 

@@ -7,9 +7,7 @@ use hyper_util::{
 };
 
 fn client(http2: bool) -> Client<HttpConnector, Full<Bytes>> {
-    Client::builder(TokioExecutor::new())
-        .http2_only(http2)
-        .build_http()
+    Client::builder(TokioExecutor::new()).http2_only(http2).build_http()
 }
 
 #[tokio::test]
@@ -17,10 +15,7 @@ async fn an_abrupt_cut_delivers_its_deltas_first() {
     let fake = Fake::new("a").always(Reply::stream_cut(5, End::Abrupt).text("word "));
     let server = fake.serve().await.unwrap();
     for http2 in [false, true] {
-        let response = client(http2)
-            .request(stream_request(&server.url()))
-            .await
-            .unwrap();
+        let response = client(http2).request(stream_request(&server.url())).await.unwrap();
         let received = read_body(response).await;
         assert_eq!(received.text().matches("word").count(), 5);
         assert!(received.error.is_some());
@@ -42,11 +37,6 @@ async fn a_closed_port_breaks_streams_and_refuses_until_reopened() {
         assert!(send().await.unwrap_err().is_connect());
 
         server.reopen().await.unwrap();
-        assert!(
-            read_body(send().await.unwrap())
-                .await
-                .text()
-                .ends_with("[DONE]\n\n")
-        );
+        assert!(read_body(send().await.unwrap()).await.text().ends_with("[DONE]\n\n"));
     }
 }

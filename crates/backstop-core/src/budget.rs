@@ -1,0 +1,69 @@
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use crate::ConfigError;
+
+/// Balances are kept in thousandths of a resend.
+const RESEND: u64 = 1000;
+
+/// Limits resends to a share of requests, so that they cannot multiply an outage.
+///
+/// Clones share one balance. By default each request earns half a resend, the balance starts at
+/// 20, and at most 200 are saved up.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    balance: Arc<AtomicU64>,
+    per_request: u64,
+    ceiling: u64,
+}
+
+impl Budget {
+    /// A budget that starts with `reserve` resends, earns `ratio` of one for each request, and
+    /// saves up at most `ceiling`.
+    pub fn new(ratio: f64, reserve: u32, ceiling: u32) -> Result<Self, ConfigError> {
+        ConfigError::ensure(
+            (0.0..=1000.0).contains(&ratio),
+            "budget_ratio",
+            "must be from 0 to 1000",
+        )?;
+        ConfigError::ensure(
+            reserve <= ceiling,
+            "budget_reserve",
+            "must not exceed `budget_ceiling`",
+        )?;
+        Ok(Self {
+            balance: Arc::new(AtomicU64::new(u64::from(reserve) * RESEND)),
+            per_request: (ratio * RESEND as f64).round() as u64,
+            ceiling: u64::from(ceiling) * RESEND,
+        })
+    }
+
+    /// A handle on the same balance whose deposits are nil, for a second layer that sees the
+    /// same requests.
+    #[must_use]
+    pub fn spend_only(&self) -> Self {
+        Self { per_request: 0, ..self.clone() }
+    }
+
+    /// Credits one request. A full balance is only read, so healthy traffic shares no write.
+    #[inline]
+    pub fn deposit(&self) {
+        let _full = self.balance.fetch_update(Relaxed, Relaxed, |balance| {
+            (balance < self.ceiling).then(|| self.ceiling.min(balance + self.per_request))
+        });
+    }
+
+    /// Pays for one resend, if the balance allows.
+    #[must_use]
+    pub fn withdraw(&self) -> bool {
+        self.balance.fetch_update(Relaxed, Relaxed, |balance| balance.checked_sub(RESEND)).is_ok()
+    }
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self::new(0.5, 20, 200).expect("the defaults are valid")
+    }
+}

@@ -1,0 +1,80 @@
+use std::{borrow::Cow, fmt};
+
+/// A setting that makes no sense.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError {
+    setting: Cow<'static, str>,
+    problem: Cow<'static, str>,
+}
+
+impl ConfigError {
+    /// Says that `setting` has `problem`, as in "`attempts` must be at least 1".
+    pub fn new(
+        setting: impl Into<Cow<'static, str>>,
+        problem: impl Into<Cow<'static, str>>,
+    ) -> Self {
+        Self { setting: setting.into(), problem: problem.into() }
+    }
+
+    /// Fails with [`new`](Self::new) unless `holds`.
+    pub fn ensure(holds: bool, setting: &'static str, problem: &'static str) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self::new(setting, problem)) }
+    }
+
+    /// The name of the setting.
+    pub fn setting(&self) -> &str {
+        &self.setting
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` {}", self.setting, self.problem)
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+/// Declares a layer's settings once: the struct, its defaults and a setter for each field.
+///
+/// With the calling crate's `serde` feature it deserializes too. `["module"]` after a type names
+/// its serde helper.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! config {
+    (
+        $(#[$meta:meta])*
+        pub struct $name:ident {
+            $($(#[doc = $doc:literal])* $field:ident: $ty:ty $([$with:literal])? = $default:expr,)*
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq)]
+        #[cfg_attr(feature = "serde", derive(::serde::Deserialize), serde(default, deny_unknown_fields))]
+        #[non_exhaustive]
+        #[must_use]
+        pub struct $name {
+            $(
+                $(#[doc = $doc])*
+                $(#[cfg_attr(feature = "serde", serde(with = $with))])?
+                pub $field: $ty,
+            )*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+
+        impl $name {
+            $(
+                $(#[doc = $doc])*
+                pub fn $field(mut self, $field: $ty) -> Self {
+                    self.$field = $field;
+                    self
+                }
+            )*
+        }
+    };
+}

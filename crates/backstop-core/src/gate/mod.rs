@@ -1,0 +1,271 @@
+//! One endpoint's availability, shared by everything that has a say in it.
+
+mod gates;
+mod slots;
+
+use std::{
+    fmt,
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::*},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::broadcast, time::Instant};
+
+use self::slots::{COOLING, DOUBTED, SHUT, Slots};
+pub use self::{
+    gates::Gates,
+    slots::{Availability, Doubt, Reason},
+};
+use crate::{CallKind, Partition, kit::Lines};
+
+/// A subscriber that falls further behind than this loses the oldest changes.
+const BACKLOG: usize = 256;
+
+/// A change to a [`Gate`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    /// It was shut for this reason until this instant.
+    Shut(Reason, Instant),
+    /// This reason for being shut is gone.
+    Lifted(Reason),
+    /// A partition must be left alone until this instant.
+    Cooling(Partition, Instant),
+    /// This doubt has arisen.
+    Doubted(Doubt),
+    /// This doubt is gone.
+    Trusted(Doubt),
+}
+
+/// A cheap shared handle on one endpoint's availability: ready, degraded or shut, and why.
+///
+/// The breaker, pace, health, operators and other replicas each write a slot of their own, and
+/// failover reads them all.
+///
+/// ```
+/// use backstop_core::{Availability, Gate, Reason};
+///
+/// let gate = Gate::new("primary");
+/// gate.drain();
+/// assert!(matches!(gate.availability(), Availability::Shut { reason: Reason::Drained, .. }));
+/// gate.lift(Reason::Drained);
+/// assert_eq!(gate.availability(), Availability::Ready);
+/// ```
+#[derive(Clone)]
+pub struct Gate(Arc<Inner>);
+
+struct Inner {
+    name: Arc<str>,
+    /// A summary of `slots`, so that a healthy call takes no lock.
+    flags: AtomicU8,
+    slots: Mutex<Slots>,
+    recoveries: AtomicU64,
+    /// In microseconds for each kind of call; 0 where it is not known.
+    patience: [AtomicU64; CallKind::COUNT],
+    sees_callers: AtomicBool,
+    changes: OnceLock<broadcast::Sender<Change>>,
+    queues: Mutex<Vec<Weak<Lines>>>,
+}
+
+impl Gate {
+    /// A gate that is ready.
+    pub fn new(name: impl Into<Arc<str>>) -> Self {
+        Self(Arc::new(Inner {
+            name: name.into(),
+            flags: AtomicU8::new(0),
+            slots: Mutex::default(),
+            recoveries: AtomicU64::new(0),
+            patience: Default::default(),
+            sees_callers: AtomicBool::new(true),
+            changes: OnceLock::new(),
+            queues: Mutex::default(),
+        }))
+    }
+
+    /// The endpoint's name.
+    pub fn name(&self) -> &Arc<str> {
+        &self.0.name
+    }
+
+    /// How the endpoint stands now. Cooldowns apply to partitions, and are read apart.
+    pub fn availability(&self) -> Availability {
+        if self.is_ready() {
+            return Availability::Ready;
+        }
+        self.with_slots(|slots| slots.availability(Instant::now()))
+    }
+
+    /// Whether it is neither shut, on trial nor degraded. This takes no lock, and so may still
+    /// be `false` after a hold has run out, until the gate is next read in full.
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        self.0.flags.load(Acquire) & (SHUT | DOUBTED) == 0
+    }
+
+    /// Whether it may be shut or on trial. This takes no lock.
+    #[inline]
+    pub fn may_be_shut(&self) -> bool {
+        self.0.flags.load(Acquire) & SHUT != 0
+    }
+
+    /// Whether it is ready and no partition is cooling down.
+    pub fn is_untroubled(&self) -> bool {
+        self.0.flags.load(Acquire) == 0
+            || self.with_slots(|slots| slots.is_untroubled(Instant::now()))
+    }
+
+    /// Shuts it for `reason` until an instant, in place of any earlier one for that reason.
+    pub fn shut(&self, reason: Reason, until: Instant) {
+        self.change(Change::Shut(reason, until), |slots| slots.shut(reason, Some(until)));
+    }
+
+    /// Sends it no new requests until [`Reason::Drained`] is lifted.
+    pub fn drain(&self) {
+        self.shut(Reason::Drained, crate::kit::after(Instant::now(), Duration::MAX));
+    }
+
+    /// Removes one reason for being shut.
+    pub fn lift(&self, reason: Reason) {
+        self.change(Change::Lifted(reason), |slots| slots.shut(reason, None));
+    }
+
+    /// The instant that it is shut until for `reason`. For a breaker's reasons this stays, in the
+    /// past, while the endpoint is on trial.
+    pub fn shut_until(&self, reason: Reason) -> Option<Instant> {
+        self.may_be_shut()
+            .then(|| self.with_slots(|slots| slots.shut_until(reason, Instant::now())))?
+    }
+
+    /// Ends a breaker's wait early, so that the next request is a trial.
+    pub fn offer_trial(&self) {
+        let now = Instant::now();
+        for reason in [Reason::CircuitOpen, Reason::Parked] {
+            self.change(Change::Shut(reason, now), |slots| {
+                slots.shut_until(reason, now).is_some_and(|until| now < until)
+                    && slots.shut(reason, Some(now))
+            });
+        }
+    }
+
+    /// Keeps requests for `partition` away until an instant. A cooldown is never shortened.
+    pub fn cool(&self, partition: Partition, until: Instant) {
+        self.change(Change::Cooling(partition, until), |slots| {
+            slots.cool(partition, until, Instant::now())
+        });
+    }
+
+    /// When the cooldown of `partition` ends, if one is in force at `now`.
+    #[inline]
+    pub fn cooling_until(&self, partition: Partition, now: Instant) -> Option<Instant> {
+        let may_be_cooling = self.0.flags.load(Acquire) & COOLING != 0;
+        may_be_cooling.then(|| self.with_slots(|slots| slots.cooling_until(partition, now)))?
+    }
+
+    /// The cooldowns in force.
+    pub fn cooldowns(&self) -> Vec<(Partition, Instant)> {
+        self.with_slots(|slots| slots.cooldowns(Instant::now()))
+    }
+
+    /// Degrades it, so that requests prefer other endpoints, until it is trusted again or `until`
+    /// passes. `severity`, from 0 to 1, decides between endpoints that are all degraded.
+    pub fn doubt(&self, doubt: Doubt, severity: f32, until: Option<Instant>) {
+        self.change(Change::Doubted(doubt), |slots| slots.doubt(doubt, Some((severity, until))));
+    }
+
+    /// Removes one doubt.
+    pub fn trust(&self, doubt: Doubt) {
+        self.change(Change::Trusted(doubt), |slots| slots.doubt(doubt, None));
+    }
+
+    /// Notes a call that failed or was overdue while degraded, which holds back the next canary.
+    pub fn note_bad_call(&self, now: Instant) {
+        self.with_slots(|slots| slots.last_bad_call = Some(now));
+    }
+
+    /// When a call last failed or was overdue while degraded.
+    pub fn last_bad_call(&self) -> Option<Instant> {
+        self.with_slots(|slots| slots.last_bad_call)
+    }
+
+    /// Declares the endpoint well again: the breaker's holds and this replica's doubts are removed.
+    pub fn recover(&self) {
+        self.0.recoveries.fetch_add(1, Release);
+        self.trust(Doubt::Calls);
+        self.trust(Doubt::Probes);
+        self.lift(Reason::Parked);
+        self.lift(Reason::CircuitOpen);
+    }
+
+    /// How often it has [recovered](Self::recover), so that layers can forget what came before.
+    #[inline]
+    pub fn recoveries(&self) -> u64 {
+        self.0.recoveries.load(Acquire)
+    }
+
+    /// How long a call of this kind may go without output before it is overdue, if that is known.
+    #[inline]
+    pub fn patience(&self, kind: CallKind) -> Option<Duration> {
+        Some(Duration::from_micros(self.0.patience[kind as usize].load(Relaxed)))
+            .filter(|limit| !limit.is_zero())
+    }
+
+    /// Sets [`patience`](Self::patience).
+    pub fn set_patience(&self, kind: CallKind, patience: Duration) {
+        self.0.patience[kind as usize]
+            .store(patience.as_micros().try_into().unwrap_or(u64::MAX), Relaxed);
+    }
+
+    /// Whether callers' own credentials reach the endpoint, so that each has its own rate limits.
+    #[inline]
+    pub fn sees_caller_credentials(&self) -> bool {
+        self.0.sees_callers.load(Relaxed)
+    }
+
+    /// Sets [`sees_caller_credentials`](Self::sees_caller_credentials).
+    pub fn set_sees_caller_credentials(&self, sees: bool) {
+        self.0.sees_callers.store(sees, Relaxed);
+    }
+
+    /// Follows changes from now on. A slow subscriber delays nothing, and loses all but the
+    /// latest 256.
+    pub fn subscribe(&self) -> broadcast::Receiver<Change> {
+        self.0.changes.get_or_init(|| broadcast::Sender::new(BACKLOG)).subscribe()
+    }
+
+    pub(crate) fn add_queue(&self, queue: Weak<Lines>) {
+        let mut queues = self.0.queues.lock();
+        queues.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&queue));
+        queues.push(queue);
+    }
+
+    fn with_slots<T>(&self, access: impl FnOnce(&mut Slots) -> T) -> T {
+        let mut slots = self.0.slots.lock();
+        let result = access(&mut slots);
+        self.0.flags.store(slots.flags(), Release);
+        result
+    }
+
+    fn change(&self, change: Change, apply: impl FnOnce(&mut Slots) -> bool) {
+        let changed = self.with_slots(|slots| {
+            let changed = apply(slots);
+            // Sent under the lock, so that subscribers see changes in their true order.
+            if let Some(changes) = self.0.changes.get().filter(|_| changed) {
+                let _nobody_listens = changes.send(change);
+            }
+            changed
+        });
+        if changed {
+            self.0.queues.lock().iter().filter_map(Weak::upgrade).for_each(|queue| queue.nudge());
+        }
+    }
+}
+
+impl fmt::Debug for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Gate").field(self.name()).finish()
+    }
+}

@@ -1,0 +1,198 @@
+//! What retry and failover both do with a failing request: log it, and keep its best failure.
+
+use std::{fmt, future::poll_fn, pin::pin, sync::Arc};
+
+use http::{Request, Response};
+use tokio::time::Instant;
+
+use super::{Replay, ResponseBody};
+use crate::{Attempt, Class, Error, ErrorKind, Ledger, Stop, Verdict, ledger::Next};
+
+/// How much of a kept failure's body is read, so that its connection can be used again.
+const DRAIN: usize = 64 * 1024;
+
+type Outcome<B> = Result<Response<Replay<B>>, Error>;
+
+/// The attempts made for one request so far.
+pub struct Effort<B> {
+    ledger: Ledger,
+    best: Option<Failure<B>>,
+}
+
+struct Failure<B> {
+    rank: u8,
+    wait_ends: Option<Instant>,
+    outcome: Outcome<B>,
+}
+
+/// An attempt that is under way.
+#[derive(Clone, Copy, Debug)]
+pub struct Sent {
+    started: Instant,
+    earlier: usize,
+}
+
+impl Sent {
+    /// Notes that `request` leaves at `now`.
+    #[inline]
+    pub fn new<B>(request: &Request<B>, now: Instant) -> Self {
+        let earlier =
+            request.extensions().get::<Ledger>().map_or(0, |ledger| ledger.attempts.len());
+        Self { started: now, earlier }
+    }
+
+    /// When it left.
+    pub fn started(&self) -> Instant {
+        self.started
+    }
+}
+
+/// What came of one attempt.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// The result's own verdict.
+    pub verdict: Verdict,
+    /// The verdict to resend by: failover's, over all its endpoints, or else the result's own.
+    /// An `Err` if an inner layer has found that the request must not be sent again.
+    pub outlook: Result<Verdict, Stop>,
+    /// The kind of refusal, if the request was turned away locally.
+    pub refusal: Option<ErrorKind>,
+}
+
+impl<B: ResponseBody> Effort<B> {
+    /// Carries on from the ledger that the request came with, if any.
+    pub fn new(ledger: Option<&Ledger>) -> Self {
+        let attempts = ledger.map(|ledger| ledger.attempts.clone()).unwrap_or_default();
+        Self { ledger: Ledger { attempts, ..Ledger::default() }, best: None }
+    }
+
+    /// The log so far.
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// How many attempts have been made.
+    pub fn attempts(&self) -> u32 {
+        self.ledger.attempts.len().try_into().unwrap_or(u32::MAX)
+    }
+
+    /// Attaches the ledger to a request that is about to be sent.
+    pub fn send<T>(&self, request: &mut Request<T>) -> Sent {
+        if self.best.is_some() || !self.ledger.attempts.is_empty() {
+            request
+                .extensions_mut()
+                .insert(Ledger { attempts: self.ledger.attempts.clone(), ..Ledger::default() });
+        }
+        Sent::new(request, Instant::now())
+    }
+
+    /// Logs an attempt, and keeps its result if it is the best so far.
+    pub fn record(
+        &mut self,
+        sent: Sent,
+        endpoint: Option<&Arc<str>>,
+        mut result: Result<Response<B>, Error>,
+    ) -> Step {
+        let inner = match &mut result {
+            Ok(response) => response.extensions_mut().remove::<Ledger>(),
+            Err(error) => error.take_ledger(),
+        };
+        let inner = inner.unwrap_or_default();
+        let own = Attempt::new(endpoint.cloned(), result.as_ref(), sent.started);
+        let (verdict, wait_ends) = (own.verdict(), own.wait_ends());
+        let rank = rank(&own);
+
+        let logged = inner.attempts.get(sent.earlier..).unwrap_or_default();
+        let refusal = own.error().filter(|kind| kind.is_refusal() && logged.is_empty());
+        let attempts = Arc::make_mut(&mut self.ledger.attempts);
+        if !logged.is_empty() {
+            attempts.extend(logged.iter().cloned().map(|mut attempt| {
+                attempt.endpoint = endpoint.cloned().or(attempt.endpoint);
+                attempt
+            }));
+        } else if refusal.is_none() {
+            attempts.push(own);
+        }
+        if endpoint.is_none() {
+            self.ledger.skipped = inner.skipped;
+        }
+
+        let is_better = |best: &Failure<B>| match rank.cmp(&best.rank) {
+            // Among refusals only the latest is still true.
+            std::cmp::Ordering::Equal => {
+                refusal.is_some() || best.wait_ends.is_none() || wait_ends <= best.wait_ends
+            }
+            order => order.is_lt(),
+        };
+        if self.best.as_ref().is_none_or(is_better) {
+            let outcome = result.map(|response| response.map(Replay::new));
+            self.best = Some(Failure { rank, wait_ends, outcome });
+        }
+        let outlook = match inner.next {
+            Next::Unknown => Ok(verdict),
+            Next::Worthwhile(verdict) => Ok(verdict),
+            Next::Stopped(stop) => Err(stop),
+        };
+        Step { verdict, outlook, refusal }
+    }
+
+    /// Lists the endpoints that turned the request away, with the refusal of each.
+    pub fn set_skipped(&mut self, skipped: impl Iterator<Item = (Arc<str>, Error)>) {
+        let now = Instant::now();
+        let entries = skipped.map(|(name, error)| Attempt::new::<()>(Some(name), Err(&error), now));
+        self.ledger.skipped = entries.collect();
+    }
+
+    /// Awaits `work`, and meanwhile reads the kept failure's body to free its connection.
+    pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        poll_fn(|cx| {
+            if let Some(Failure { outcome: Ok(response), .. }) = &mut self.best {
+                let _unfinished = response.body_mut().poll_fill(DRAIN, cx);
+            }
+            work.as_mut().poll(cx)
+        })
+        .await
+    }
+
+    /// Hands over the best result with the ledger, which says whether to send the request again.
+    pub fn finish(mut self, outlook: Result<Verdict, Stop>) -> Outcome<B> {
+        let outcome = match self.best {
+            Some(best) => best.outcome,
+            None => Err(Error::new(ErrorKind::NoEndpoint, Class::Unsuitable)),
+        };
+        if Verdict::of(outcome.as_ref()).class() != Class::Success {
+            self.ledger.next = outlook.map_or_else(Next::Stopped, Next::Worthwhile);
+        }
+        match outcome {
+            Ok(mut response) => {
+                response.extensions_mut().insert(self.ledger);
+                Ok(response)
+            }
+            Err(error) => Err(error.with_ledger(self.ledger)),
+        }
+    }
+}
+
+/// Lower is more use to the caller.
+fn rank(attempt: &Attempt) -> u8 {
+    match (attempt.verdict().class(), attempt.status(), attempt.error()) {
+        (Class::Success, ..) => 0,
+        (Class::CallerError, _, kind) if kind != Some(ErrorKind::Deadline) => 1,
+        (Class::Throttled, Some(_), _) => 2,
+        (Class::Unsuitable, Some(_), _) => 4,
+        (Class::Unusable, Some(_), _) => 5,
+        (_, Some(_), _) => 3,
+        (_, None, Some(ErrorKind::Connect)) => 7,
+        (_, None, Some(kind)) if kind.is_refusal() => 8,
+        (_, None, Some(ErrorKind::Cancelled)) => 9,
+        (_, None, _) => 6,
+    }
+}
+
+impl<B> fmt::Debug for Effort<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Effort").field("ledger", &self.ledger).finish_non_exhaustive()
+    }
+}

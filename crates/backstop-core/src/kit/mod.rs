@@ -1,0 +1,57 @@
+//! The parts that layers are made of. You need these only to write a layer of your own.
+
+mod call;
+mod credentials;
+mod effort;
+mod gather;
+mod observe;
+mod origin;
+mod queue;
+mod quota;
+mod replay;
+mod scope;
+mod snapshot;
+mod table;
+mod time;
+mod wait;
+
+pub use call::{Call, ready};
+pub use credentials::{CREDENTIAL_HEADERS, caller_partition, is_credential_parameter};
+pub use effort::{Effort, Sent, Step};
+pub use gather::Gather;
+pub use observe::{End, Observed, ObservedBody, Observer};
+pub use origin::same_origin;
+pub use queue::{Place, Queue};
+pub use quota::{Quota, Resource, quotas};
+pub use replay::Replay;
+pub use scope::{Expiry, Scope};
+pub use snapshot::{Keeping, Latitude, Snapshot};
+pub use table::{Lease, Table};
+pub use time::{after, doubled, now, with_now};
+pub use wait::{retry_after, stated_wait};
+
+pub(crate) use origin::Origin;
+pub(crate) use queue::Lines;
+
+/// Serde helpers for settings: durations are written as `"500ms"` or `"1m 30s"`.
+#[cfg(feature = "serde")]
+pub use jiff::fmt::serde::unsigned_duration::friendly::compact as duration;
+
+/// A response body that the layers can read and wrap.
+#[diagnostic::on_unimplemented(
+    message = "Backstop cannot wrap a response body of type `{Self}`",
+    note = "the body must be `Unpin` and yield `Bytes`; `BodyExt::boxed_unsync` makes any body `Unpin`"
+)]
+pub trait ResponseBody:
+    http_body::Body<Data = bytes::Bytes, Error: Into<crate::BoxError> + 'static> + Unpin
+{
+}
+
+impl<B> ResponseBody for B where
+    B: http_body::Body<Data = bytes::Bytes, Error: Into<crate::BoxError> + 'static> + Unpin
+{
+}
+
+/// A request extension by which failover tells a breaker that no other endpoint is usable.
+#[derive(Clone, Copy, Debug)]
+pub struct LastResort;

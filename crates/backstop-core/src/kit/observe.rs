@@ -1,0 +1,185 @@
+//! Follows a call from its future into its body, to learn how it really ended.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http::Response;
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+
+use super::ResponseBody;
+use crate::{BoxError, Class, Error, ErrorKind, Progress, Verdict};
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// The whole answer came.
+    Success,
+    /// It failed: with an error of this kind, or else with a response.
+    Failure(Verdict, Option<ErrorKind>),
+    /// The caller left.
+    Dropped,
+}
+
+/// Is told how one call goes.
+pub trait Observer: Sized {
+    /// A good head has come, and with it the first output.
+    fn output(&mut self) {}
+
+    /// The call is over.
+    fn end(self, end: End);
+}
+
+/// Makes sure that an observer hears of the end exactly once.
+struct Watch<O: Observer>(Option<O>);
+
+impl<O: Observer> Watch<O> {
+    #[inline]
+    fn end(&mut self, end: End) {
+        if let Some(observer) = self.0.take() {
+            observer.end(end);
+        }
+    }
+}
+
+impl<O: Observer> Drop for Watch<O> {
+    #[inline]
+    fn drop(&mut self) {
+        self.end(End::Dropped);
+    }
+}
+
+pin_project! {
+    /// A response future that reports to an [`Observer`].
+    pub struct Observed<F, O: Observer> {
+        #[pin]
+        future: F,
+        watch: Watch<O>,
+    }
+}
+
+impl<F, O: Observer> Observed<F, O> {
+    /// Follows `future`, if there is an observer.
+    #[inline]
+    pub fn new(future: F, observer: Option<O>) -> Self {
+        Self { future, watch: Watch(observer) }
+    }
+
+    /// The observer, until the future completes.
+    #[inline]
+    pub fn observer(self: Pin<&mut Self>) -> Option<&mut O> {
+        self.project().watch.0.as_mut()
+    }
+}
+
+impl<F, O, B, E> Future for Observed<F, O>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    O: Observer,
+    B: ResponseBody,
+    E: Into<BoxError> + 'static,
+{
+    type Output = Result<Response<ObservedBody<B, O>>, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let watch = this.watch;
+        let response = match ready!(this.future.poll(cx)) {
+            Ok(response) => response,
+            Err(error) => {
+                let error = Error::wrap(error);
+                watch.end(End::Failure(error.verdict(), Some(error.kind())));
+                return Poll::Ready(Err(error));
+            }
+        };
+        let mut progress = None;
+        if let Some(observer) = &mut watch.0 {
+            let verdict = Verdict::of(Ok(&response));
+            if verdict.class() != Class::Success {
+                watch.end(End::Failure(verdict, None));
+            } else {
+                observer.output();
+                progress = response.extensions().get().cloned();
+                if response.body().is_end_stream() {
+                    watch.end(End::Success);
+                }
+            }
+        }
+        let watch = Watch(watch.0.take());
+        Poll::Ready(Ok(response.map(|inner| ObservedBody { inner, progress, watch })))
+    }
+}
+
+/// A response body that reports to an [`Observer`].
+pub struct ObservedBody<B: ResponseBody, O: Observer> {
+    inner: B,
+    progress: Option<Progress>,
+    watch: Watch<O>,
+}
+
+// Only `inner` is ever pinned, and it is `Unpin`.
+impl<B: ResponseBody, O: Observer> Unpin for ObservedBody<B, O> {}
+
+impl<B: ResponseBody, O: Observer> Body for ObservedBody<B, O> {
+    type Data = Bytes;
+    type Error = Error;
+
+    #[inline]
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let frame = ready!(Pin::new(&mut self.inner).poll_frame(cx).map_err(Error::wrap_body));
+        match &frame {
+            Some(Err(error)) => self.watch.end(End::Failure(error.verdict(), Some(error.kind()))),
+            // Readers need not poll again once the body says that it has ended.
+            Some(Ok(_)) if !self.inner.is_end_stream() => {}
+            _ => self.watch.end(End::Success),
+        }
+        Poll::Ready(frame)
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        self.inner.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.size_hint()
+    }
+}
+
+impl<B: ResponseBody, O: Observer> Drop for ObservedBody<B, O> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.watch.0.is_none() {
+            return;
+        }
+        self.watch.end(match &self.progress {
+            Some(progress) if progress.is_broken() => {
+                End::Failure(Class::BrokenStream.into(), Some(ErrorKind::BrokenStream))
+            }
+            Some(progress) if progress.is_complete() => End::Success,
+            // A server that states the length had the whole answer ready.
+            None if self.inner.size_hint().exact().is_some() => End::Success,
+            _ => End::Dropped,
+        });
+    }
+}
+
+impl<F, O: Observer> fmt::Debug for Observed<F, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Observed").finish_non_exhaustive()
+    }
+}
+
+impl<B: ResponseBody, O: Observer> fmt::Debug for ObservedBody<B, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ObservedBody").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,247 @@
+//! Where requests wait when nothing can take them yet.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+
+use super::after;
+use crate::{Class, Error, ErrorKind, Gate, Verdict};
+
+/// How often a line is searched for waiters that cannot be served in time.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Lines that are first in, first out, and together bounded in requests and bytes.
+///
+/// Requests that can be served by the same things share a line. Only the first of a line tries
+/// again, so the end of a wait starts no stampede.
+#[derive(Clone, Debug)]
+pub struct Queue(Arc<Lines>);
+
+#[derive(Debug)]
+pub(crate) struct Lines {
+    max_requests: usize,
+    max_bytes: u64,
+    requests: AtomicUsize,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    lines: HashMap<u64, Line>,
+    bytes: u64,
+    next_ticket: u64,
+}
+
+#[derive(Debug, Default)]
+struct Line {
+    waiters: BTreeMap<u64, Waiter>,
+    forecast: Option<Forecast>,
+    swept: Option<Instant>,
+}
+
+#[derive(Debug)]
+struct Waiter {
+    give_up: Instant,
+    is_hopeless: bool,
+    bell: Arc<Notify>,
+}
+
+/// What the first of a line was last told.
+#[derive(Clone, Copy, Debug)]
+struct Forecast {
+    kind: ErrorKind,
+    wait: Duration,
+    next: Instant,
+    spacing: Duration,
+}
+
+impl Forecast {
+    fn turn(&self, ahead: usize) -> Instant {
+        after(self.next, self.spacing.saturating_mul(ahead.try_into().unwrap_or(u32::MAX)))
+    }
+}
+
+impl Line {
+    fn refusal(&self, ahead: usize) -> Error {
+        let kind = self.forecast.map_or(ErrorKind::QueueFull, |forecast| forecast.kind);
+        let wait = self
+            .forecast
+            .map(|forecast| forecast.turn(ahead).saturating_duration_since(Instant::now()));
+        Error::new(kind, Verdict::new(Class::Throttled).with_wait(wait))
+    }
+
+    fn ring_first(&self) {
+        if let Some((_, first)) = self.waiters.first_key_value() {
+            first.bell.notify_one();
+        }
+    }
+
+    fn dismiss_hopeless(&mut self, forecast: Forecast, now: Instant) {
+        if self.swept.is_some_and(|swept| now < swept + SWEEP_INTERVAL) {
+            return;
+        }
+        self.swept = Some(now);
+        let mut ahead = 0;
+        for waiter in self.waiters.values_mut() {
+            if ahead > 0 && forecast.turn(ahead) >= waiter.give_up {
+                waiter.is_hopeless = true;
+                waiter.bell.notify_one();
+            } else {
+                ahead += 1;
+            }
+        }
+    }
+}
+
+impl Lines {
+    pub(crate) fn nudge(&self) {
+        self.state.lock().lines.values().for_each(Line::ring_first);
+    }
+}
+
+impl Queue {
+    /// A queue that holds at most this many requests, and bytes of their bodies.
+    pub fn new(max_requests: usize, max_bytes: u64) -> Self {
+        Self(Arc::new(Lines {
+            max_requests,
+            max_bytes,
+            requests: AtomicUsize::new(0),
+            state: Mutex::default(),
+        }))
+    }
+
+    /// Makes the first of each line look again whenever `gate` changes.
+    pub fn watch(&self, gate: &Gate) {
+        gate.add_queue(Arc::downgrade(&self.0));
+    }
+
+    /// How many requests are waiting.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.requests.load(Relaxed)
+    }
+
+    /// Whether no request is waiting.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether any request is waiting in this line.
+    pub fn has_line(&self, line: u64) -> bool {
+        !self.is_empty() && self.0.state.lock().lines.contains_key(&line)
+    }
+
+    /// Joins a line and waits to be its first.
+    ///
+    /// Fails if the queue is full, or as soon as it is clear that the turn will not come before
+    /// `give_up`.
+    pub async fn join(&self, line: u64, bytes: u64, give_up: Instant) -> Result<Place, Error> {
+        let place = self.enter(line, bytes, give_up)?;
+        while !place.is_first()? {
+            let _timed_out = timeout_at(give_up, place.bell.notified()).await;
+        }
+        Ok(place)
+    }
+
+    fn enter(&self, key: u64, bytes: u64, give_up: Instant) -> Result<Place, Error> {
+        let mut state = self.0.state.lock();
+        let line = state.lines.get(&key);
+        let turn = line.and_then(|line| Some(line.forecast?.turn(line.waiters.len())));
+        if self.len() >= self.0.max_requests || state.bytes.saturating_add(bytes) > self.0.max_bytes
+        {
+            let wait = turn.map(|turn| turn.saturating_duration_since(Instant::now()));
+            return Err(Error::new(
+                ErrorKind::QueueFull,
+                Verdict::new(Class::Unsuitable).with_wait(wait),
+            ));
+        }
+        if let Some(line) = line.filter(|_| turn.is_some_and(|turn| turn >= give_up)) {
+            return Err(line.refusal(line.waiters.len()));
+        }
+        let (ticket, bell) = (state.next_ticket, Arc::new(Notify::new()));
+        state.next_ticket += 1;
+        state.bytes += bytes;
+        self.0.requests.fetch_add(1, Relaxed);
+        let waiter = Waiter { give_up, is_hopeless: false, bell: bell.clone() };
+        state.lines.entry(key).or_default().waiters.insert(ticket, waiter);
+        Ok(Place { lines: self.0.clone(), key, ticket, bytes, give_up, bell })
+    }
+}
+
+/// A place in a line. Dropping it lets the next request through.
+#[derive(Debug)]
+pub struct Place {
+    lines: Arc<Lines>,
+    key: u64,
+    ticket: u64,
+    bytes: u64,
+    give_up: Instant,
+    bell: Arc<Notify>,
+}
+
+impl Place {
+    /// Sits out a refusal's wait, or less if a gate changes. Returns `false`, at once, if the wait
+    /// is too long.
+    pub async fn pause(&self, kind: ErrorKind, wait: Duration) -> bool {
+        let now = Instant::now();
+        let next = after(now, wait);
+        if let Some(line) = self.lines.state.lock().lines.get_mut(&self.key) {
+            // Under a rate limit each turn takes about as long as this one. The smaller of two
+            // readings keeps one heavy request from turning the others away.
+            let spacing = match (kind, line.forecast) {
+                (ErrorKind::RateLimited, Some(last)) if last.kind == kind => wait.min(last.wait),
+                (ErrorKind::RateLimited, _) => wait,
+                _ => Duration::ZERO,
+            };
+            let forecast = Forecast { kind, wait, next, spacing };
+            line.forecast = Some(forecast);
+            line.dismiss_hopeless(forecast, now);
+        }
+        let fits = next < self.give_up;
+        if fits {
+            let _timed_out = timeout_at(next, self.bell.notified()).await;
+        }
+        fits
+    }
+
+    fn is_first(&self) -> Result<bool, Error> {
+        let state = self.lines.state.lock();
+        let line = &state.lines[&self.key];
+        if self.give_up <= Instant::now() {
+            Err(line.refusal(0))
+        } else if line.waiters.keys().next() == Some(&self.ticket) {
+            Ok(true)
+        } else if line.waiters[&self.ticket].is_hopeless {
+            Err(line.refusal(line.waiters.len() - 1))
+        } else {
+            Ok(false)
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut state = self.lines.state.lock();
+        state.bytes -= self.bytes;
+        self.lines.requests.fetch_sub(1, Relaxed);
+        let Some(line) = state.lines.get_mut(&self.key) else { return };
+        line.waiters.remove(&self.ticket);
+        match line.waiters.keys().next() {
+            Some(&first) if first > self.ticket => line.ring_first(),
+            Some(_) => {}
+            None => drop(state.lines.remove(&self.key)),
+        }
+    }
+}

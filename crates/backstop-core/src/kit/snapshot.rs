@@ -1,0 +1,193 @@
+//! The copy of a request from which it is sent again, and the rules for when it may be.
+
+use std::{
+    fmt,
+    future::poll_fn,
+    task::{Context, Poll, Waker},
+};
+
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version, header};
+
+use super::Gather;
+use crate::{Error, Ledger, Replayable, Resend};
+
+/// Where a request that has failed may be sent next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Latitude {
+    /// To any endpoint: it is harmless, or was never processed.
+    Anywhere,
+    /// Only to the endpoint that may have processed it, which knows its `Idempotency-Key`.
+    SameEndpoint,
+    /// Nowhere.
+    Nowhere,
+}
+
+/// A request on its way to having a [`Snapshot`] taken.
+pub struct Keeping {
+    read: Gather,
+    cap: usize,
+}
+
+impl Keeping {
+    /// Will keep a body of up to `cap` bytes.
+    #[inline]
+    pub fn new(cap: usize) -> Self {
+        Self { read: Gather::default(), cap }
+    }
+
+    /// Takes the snapshot if the body is at hand. If not, go on with [`finish`](Self::finish).
+    ///
+    /// There is no snapshot of a request whose body cannot be kept.
+    #[inline]
+    pub fn now<B, R: Resend<B>>(
+        &mut self,
+        request: &mut Request<B>,
+    ) -> Poll<Result<Option<Snapshot<B, R>>, Error>> {
+        self.poll(request, &mut Context::from_waker(Waker::noop()))
+    }
+
+    /// Waits for the body, and takes the snapshot.
+    pub async fn finish<B, R: Resend<B>>(
+        mut self,
+        request: &mut Request<B>,
+    ) -> Result<Option<Snapshot<B, R>>, Error> {
+        poll_fn(|cx| self.poll(request, cx)).await
+    }
+
+    #[inline]
+    fn poll<B, R: Resend<B>>(
+        &mut self,
+        request: &mut Request<B>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Snapshot<B, R>>, Error>> {
+        if request.headers().contains_key(header::TRAILER) {
+            return Poll::Ready(Ok(None));
+        }
+        R::poll_keep(request.body_mut(), &mut self.read, self.cap, cx).map_ok(|kept| {
+            Some(Snapshot {
+                body: kept?,
+                method: request.method().clone(),
+                uri: request.uri().clone(),
+                version: request.version(),
+                headers: PackedHeaders::new(request.headers()),
+                extensions: request.extensions().clone(),
+            })
+        })
+    }
+}
+
+/// A copy of a request.
+pub struct Snapshot<B, R: Resend<B>> {
+    method: Method,
+    uri: Uri,
+    version: Version,
+    headers: PackedHeaders,
+    extensions: Extensions,
+    body: R::Kept,
+}
+
+impl<B, R: Resend<B>> Snapshot<B, R> {
+    /// Makes the request anew.
+    pub fn request(&self) -> Request<B> {
+        let mut request = Request::new(R::rebuild(&self.body));
+        *request.method_mut() = self.method.clone();
+        *request.uri_mut() = self.uri.clone();
+        *request.version_mut() = self.version;
+        *request.headers_mut() = self.headers.unpack();
+        *request.extensions_mut() = self.extensions.clone();
+        request
+    }
+
+    /// The extensions that the request came with.
+    pub fn extensions(&self) -> &Extensions {
+        &self.extensions
+    }
+
+    /// Marks the request [`Replayable`].
+    pub fn mark_replayable(&mut self) {
+        self.extensions.insert(Replayable);
+    }
+
+    /// Whether sending the request twice is known to do no harm.
+    pub fn is_harmless(&self) -> bool {
+        self.method.is_idempotent() || self.extensions.get::<Replayable>().is_some()
+    }
+
+    /// Where the request may go, given what has happened to it.
+    pub fn latitude(&self, ledger: &Ledger) -> Latitude {
+        if self.is_harmless() || !ledger.may_have_been_processed() {
+            Latitude::Anywhere
+        } else if self
+            .headers
+            .iter()
+            .any(|(name, value, _)| name == b"idempotency-key" && !value.is_empty())
+        {
+            Latitude::SameEndpoint
+        } else {
+            Latitude::Nowhere
+        }
+    }
+}
+
+/// Headers in one flat buffer. Nearly every copy is thrown away unread, and this takes one
+/// allocation and no reference counts, where cloning the map takes two and one for each value.
+struct PackedHeaders(Vec<u8>);
+
+impl PackedHeaders {
+    const USUAL_SIZE: usize = 768;
+    const PREFIX: usize = size_of::<u64>();
+
+    #[inline]
+    fn new(headers: &HeaderMap) -> Self {
+        let mut packed = Vec::with_capacity(if headers.is_empty() { 0 } else { Self::USUAL_SIZE });
+        for (name, value) in headers {
+            let name = name.as_str().as_bytes();
+            // `http` keeps a name's length within 16 bits.
+            let prefix = (value.len() as u64) << 17
+                | (name.len() as u64) << 1
+                | u64::from(value.is_sensitive());
+            packed.extend_from_slice(&prefix.to_ne_bytes());
+            packed.extend_from_slice(name);
+            packed.extend_from_slice(value.as_bytes());
+        }
+        Self(packed)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8], bool)> {
+        let mut rest = self.0.as_slice();
+        std::iter::from_fn(move || {
+            let (prefix, tail) = rest.split_first_chunk::<{ Self::PREFIX }>()?;
+            let prefix = u64::from_ne_bytes(*prefix);
+            let (name, tail) = tail.split_at(usize::from((prefix >> 1) as u16));
+            let (value, tail) = tail.split_at((prefix >> 17) as usize);
+            rest = tail;
+            Some((name, value, prefix & 1 == 1))
+        })
+    }
+
+    fn unpack(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        for (name, value, sensitive) in self.iter() {
+            // The lenient constructor, which HTTP/2 uses, takes every name that a map can hold.
+            if let (Ok(name), Ok(mut value)) =
+                (HeaderName::from_lowercase(name), HeaderValue::from_bytes(value))
+            {
+                value.set_sensitive(sensitive);
+                headers.append(name, value);
+            }
+        }
+        headers
+    }
+}
+
+impl fmt::Debug for Keeping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Keeping").field("read", &self.read).field("cap", &self.cap).finish()
+    }
+}
+
+impl<B, R: Resend<B>> fmt::Debug for Snapshot<B, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").field("method", &self.method).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,200 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use http::{Response, StatusCode};
+use tokio::time::Instant;
+
+use crate::{Class, Error, ErrorKind, Verdict, kit::after};
+
+/// The log of one request's attempts.
+///
+/// It is made at the request's first failure, travels with each resend, and comes back with the
+/// final response or error. A request that succeeds at once has none.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    pub(crate) attempts: Arc<Vec<Attempt>>,
+    pub(crate) skipped: Vec<Attempt>,
+    pub(crate) next: Next,
+}
+
+/// What the layer that last held a ledger says of sending the request again.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Next {
+    #[default]
+    Unknown,
+    Worthwhile(Verdict),
+    Stopped(Stop),
+}
+
+/// Why a failed request was not sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stop {
+    /// Another attempt would fail in the same way.
+    NotRetryable,
+    /// The cap on attempts was reached.
+    AttemptsSpent,
+    /// The shared [`Budget`](crate::Budget) is empty.
+    BudgetSpent,
+    /// The request may have had an effect, and is not marked [`Replayable`](crate::Replayable).
+    NotReplayable,
+    /// The body was not kept, since it is over the cap or has trailers.
+    BodyNotKept,
+    /// The wait would outlast the deadline or `max_wait`.
+    WaitTooLong,
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotRetryable => "another attempt would not help",
+            Self::AttemptsSpent => "no attempts are left",
+            Self::BudgetSpent => "the retry budget is spent",
+            Self::NotReplayable => {
+                "not resent, since it may have had an effect; \
+                 if it is harmless, mark it `Replayable` or set `replayable(true)`"
+            }
+            Self::BodyNotKept => {
+                "not replayable, since its body is over `max_body` or has trailers"
+            }
+            Self::WaitTooLong => "the wait would be too long",
+        })
+    }
+}
+
+impl Ledger {
+    /// The ledger that came with a result.
+    pub fn of<'a, B>(result: Result<&'a Response<B>, &'a Error>) -> Option<&'a Self> {
+        result.map_or_else(Error::ledger, |response| response.extensions().get())
+    }
+
+    /// The calls that were made, in the order in which they ended.
+    pub fn attempts(&self) -> &[Attempt] {
+        &self.attempts
+    }
+
+    /// The endpoints that were passed over at the end, and why. These cost no attempt.
+    pub fn skipped(&self) -> &[Attempt] {
+        &self.skipped
+    }
+
+    /// Why the request was not sent again, if it failed.
+    pub fn stop(&self) -> Option<Stop> {
+        match self.next {
+            Next::Stopped(stop) => Some(stop),
+            _ => None,
+        }
+    }
+
+    /// Whether any server may have acted on the request.
+    pub fn may_have_been_processed(&self) -> bool {
+        self.attempts.iter().any(Attempt::may_have_been_processed)
+    }
+
+    /// Whether the request has already been counted against this endpoint, or, given `None`,
+    /// against any.
+    pub fn has_blamed(&self, endpoint: Option<&str>) -> bool {
+        self.attempts.iter().any(|attempt| {
+            let here = endpoint.zip(attempt.endpoint()).is_none_or(|(ours, its)| ours == its);
+            here && attempt.verdict.class().blames_endpoint()
+        })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.attempts.is_empty() && self.skipped.is_empty()
+    }
+}
+
+impl fmt::Display for Ledger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut separator = "";
+        for attempt in self.attempts.iter().chain(&self.skipped) {
+            write!(f, "{separator}{attempt}")?;
+            separator = "; ";
+        }
+        self.stop().map_or(Ok(()), |stop| write!(f, "{separator}{stop}"))
+    }
+}
+
+/// One entry of a [`Ledger`].
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub(crate) endpoint: Option<Arc<str>>,
+    verdict: Verdict,
+    status: Option<StatusCode>,
+    error: Option<ErrorKind>,
+    elapsed: Duration,
+    ended: Instant,
+}
+
+impl Attempt {
+    pub(crate) fn new<B>(
+        endpoint: Option<Arc<str>>,
+        result: Result<&Response<B>, &Error>,
+        started: Instant,
+    ) -> Self {
+        let ended = Instant::now();
+        Self {
+            endpoint,
+            verdict: Verdict::of(result),
+            status: result.map_or_else(Error::status, |response| Some(response.status())),
+            error: result.err().map(Error::kind),
+            elapsed: ended.saturating_duration_since(started),
+            ended,
+        }
+    }
+
+    /// The endpoint's name, if failover chose it.
+    pub fn endpoint(&self) -> Option<&str> {
+        self.endpoint.as_deref()
+    }
+
+    /// How the attempt was judged.
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
+    /// The response's status, if one came.
+    pub fn status(&self) -> Option<StatusCode> {
+        self.status
+    }
+
+    /// The kind of error, if the attempt ended in one.
+    pub fn error(&self) -> Option<ErrorKind> {
+        self.error
+    }
+
+    /// How long the attempt took.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    /// When the wait that came with the result ends.
+    pub fn wait_ends(&self) -> Option<Instant> {
+        self.verdict.wait().map(|wait| after(self.ended, wait))
+    }
+
+    /// Whether the server may have acted on the request.
+    ///
+    /// A 503 proves nothing, since a proxy sends one after its upstream resets.
+    pub fn may_have_been_processed(&self) -> bool {
+        match (self.status, self.error) {
+            (Some(status), _) => !matches!(status.as_u16(), 401 | 408 | 421 | 425 | 429),
+            (None, Some(kind)) => kind != ErrorKind::Connect && !kind.is_refusal(),
+            (None, None) => true,
+        }
+    }
+}
+
+impl fmt::Display for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(endpoint) = &self.endpoint {
+            write!(f, "{endpoint}: ")?;
+        }
+        match (self.status, self.error, self.verdict.class()) {
+            (Some(status), _, Class::Success) => write!(f, "{}", status.as_u16()),
+            (Some(status), _, class) => write!(f, "{} {}", status.as_u16(), class.as_str()),
+            (None, Some(kind), _) => write!(f, "{kind}"),
+            (None, None, class) => f.write_str(class.as_str()),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+use std::time::Duration;
+
+use http::{HeaderMap, Response, StatusCode};
+
+use crate::{Error, kit::stated_wait};
+
+/// What a call's result means for the request and for the endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Class {
+    /// A good answer.
+    Success,
+    /// The request is at fault, and would fail anywhere.
+    CallerError,
+    /// The endpoint is well, but wants fewer calls.
+    Throttled,
+    /// The endpoint failed in a way that may pass.
+    Transient,
+    /// A 2xx that is empty or malformed.
+    Invalid,
+    /// The endpoint's key, credit or model is wrong.
+    Unusable,
+    /// This endpoint cannot serve this request, though another might.
+    Unsuitable,
+    /// The answer failed after part of it was handed over.
+    BrokenStream,
+}
+
+impl Class {
+    /// Whether the same endpoint may do better later.
+    pub fn retry_here(self) -> bool {
+        matches!(self, Self::Throttled | Self::Transient | Self::Invalid)
+    }
+
+    /// Whether another endpoint may do better.
+    pub fn try_elsewhere(self) -> bool {
+        self.retry_here() || matches!(self, Self::Unusable | Self::Unsuitable)
+    }
+
+    /// Whether the result counts against the endpoint.
+    pub fn blames_endpoint(self) -> bool {
+        matches!(self, Self::Transient | Self::Invalid | Self::Unusable | Self::BrokenStream)
+    }
+
+    /// A stable name for logs and metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::CallerError => "caller_error",
+            Self::Throttled => "throttled",
+            Self::Transient => "transient",
+            Self::Invalid => "invalid",
+            Self::Unusable => "unusable",
+            Self::Unsuitable => "unsuitable",
+            Self::BrokenStream => "broken_stream",
+        }
+    }
+}
+
+/// The one judgement of a call that every layer reads.
+///
+/// To apply rules of your own, insert a `Verdict` into the response's extensions low in the
+/// stack. It then outranks the status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    class: Class,
+    wait: Option<Duration>,
+    about_account: bool,
+}
+
+impl Verdict {
+    /// A verdict with no wait.
+    pub const fn new(class: Class) -> Self {
+        Self { class, wait: None, about_account: false }
+    }
+
+    /// The credential that was sent is refused or out of credit.
+    ///
+    /// That is the caller's error, until the layer that supplied the credential claims it with
+    /// [`with_class`](Self::with_class). So one caller's bad key never parks an endpoint.
+    pub const fn bad_account() -> Self {
+        Self { class: Class::CallerError, wait: None, about_account: true }
+    }
+
+    /// Reads the error's verdict, else one stamped on the response, else the response's head.
+    #[inline]
+    pub fn of<B>(result: Result<&Response<B>, &Error>) -> Self {
+        match result {
+            Err(error) => error.verdict(),
+            Ok(response) => match response.extensions().get() {
+                Some(stamped) => *stamped,
+                None => Self::from_head(response.status(), response.headers()),
+            },
+        }
+    }
+
+    /// Judges by status and headers alone.
+    #[inline]
+    pub fn from_head(status: StatusCode, headers: &HeaderMap) -> Self {
+        let class = match status.as_u16() {
+            ..=399 => return Self::new(Class::Success),
+            401 => return Self::bad_account(),
+            429 => Class::Throttled,
+            403 if stated_wait(headers).is_some() => Class::Throttled,
+            // These depend on the request, so they say nothing of the endpoint's health.
+            501 | 505 => Class::Unsuitable,
+            408 | 421 | 425 | 500.. => Class::Transient,
+            _ => Class::CallerError,
+        };
+        Self::new(class).with_wait(stated_wait(headers))
+    }
+
+    /// The same verdict in another class.
+    #[must_use]
+    pub const fn with_class(self, class: Class) -> Self {
+        Self { class, ..self }
+    }
+
+    /// The same verdict with another wait.
+    #[must_use]
+    pub const fn with_wait(self, wait: Option<Duration>) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// What kind of result this is.
+    pub const fn class(&self) -> Class {
+        self.class
+    }
+
+    /// How long to stay away, if that is known.
+    pub const fn wait(&self) -> Option<Duration> {
+        self.wait
+    }
+
+    /// Whether the failure is about the credential or its credit.
+    pub const fn is_about_account(&self) -> bool {
+        self.about_account
+    }
+
+    /// Whether the endpoint's own account is at fault, so that every call to it will fail.
+    pub fn parks_endpoint(&self) -> bool {
+        self.about_account && self.class == Class::Unusable
+    }
+}
+
+impl From<Class> for Verdict {
+    fn from(class: Class) -> Self {
+        Self::new(class)
+    }
+}
