@@ -1,0 +1,190 @@
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use backstop_core::{
+    BoxError, Class, Error, ErrorKind, Verdict,
+    kit::{Replay, ResponseBody, stated_wait},
+};
+use bytes::Bytes;
+use http::{Response, header, response::Parts};
+use pin_project_lite::pin_project;
+use tokio::time::{Sleep, sleep};
+
+use crate::{
+    Flaw, Judge, Plan, ValidateBody, ValidateConfig,
+    body::Kind,
+    stream::{Failure, Stream},
+};
+
+/// A failed response is judged by its head alone if its body is larger or slower than this.
+const MAX_ERROR_BODY: usize = 1 << 20;
+const ERROR_BODY_PATIENCE: Duration = Duration::from_secs(1);
+
+const DONE: &str = "polled after completion";
+
+type Outcome<B, J> = Result<Response<ValidateBody<B, J>>, Error>;
+
+pin_project! {
+    /// The future of [`Validate`](crate::Validate), which completes at the commit point.
+    pub struct ValidateFuture<F, B, J> {
+        #[pin]
+        inner: F,
+        config: ValidateConfig,
+        state: Option<State<B, J>>,
+    }
+}
+
+enum State<B, J> {
+    Head(J),
+    Body { head: Parts, body: Replay<B>, judge: J, patience: Option<Pin<Box<Sleep>>> },
+    Events { head: Parts, stream: Box<Stream<B, J>> },
+}
+
+impl<F, B, J> ValidateFuture<F, B, J> {
+    pub(crate) fn new(inner: F, judge: J, config: ValidateConfig) -> Self {
+        Self { inner, config, state: Some(State::Head(judge)) }
+    }
+}
+
+impl<F, B, J, E> Future for ValidateFuture<F, B, J>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    B: ResponseBody,
+    J: Judge,
+    E: Into<BoxError> + 'static,
+{
+    type Output = Outcome<B, J>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        if let Some(State::Head(_)) = this.state {
+            let (head, body) = ready!(this.inner.poll(cx)).map_err(Error::wrap)?.into_parts();
+            let Some(State::Head(mut judge)) = this.state.take() else { unreachable!() };
+            *this.state = Some(match judge.head(&head) {
+                Ok(Plan::Events(format)) if head.status.is_success() && !is_encoded(&head) => {
+                    State::Events {
+                        head,
+                        stream: Box::new(Stream::new(body, judge, format, this.config)),
+                    }
+                }
+                Ok(Plan::Body) if !is_encoded(&head) => {
+                    State::Body { head, body: Replay::new(body), judge, patience: None }
+                }
+                Ok(Plan::Body) if !head.status.is_success() => {
+                    let finding = judge.body(&head, &[]);
+                    return Poll::Ready(conclude(head, Replay::new(body), finding));
+                }
+                finding => {
+                    return Poll::Ready(conclude(head, Replay::new(body), finding.map(drop)));
+                }
+            });
+        }
+        let committed = ready!(this.state.as_mut().expect(DONE).poll_commit(this.config, cx));
+        Poll::Ready(this.state.take().expect(DONE).into_outcome(committed))
+    }
+}
+
+impl<B: ResponseBody, J: Judge> State<B, J> {
+    fn poll_commit(
+        &mut self,
+        config: &ValidateConfig,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Failure>> {
+        match self {
+            Self::Head(_) => unreachable!("the head has come"),
+            Self::Events { stream, .. } => stream.poll_commit(cx),
+            Self::Body { head, body, .. } if head.status.is_success() => {
+                ready!(body.poll_fill(config.max_body, cx));
+                Poll::Ready(body.take_error().map(Failure::Transport).map_or(Ok(()), Err))
+            }
+            Self::Body { body, patience, .. } => {
+                if body.poll_fill(MAX_ERROR_BODY, cx).is_pending() {
+                    ready!(
+                        patience
+                            .get_or_insert_with(|| Box::pin(sleep(ERROR_BODY_PATIENCE)))
+                            .as_mut()
+                            .poll(cx)
+                    );
+                }
+                Poll::Ready(Ok(()))
+            }
+        }
+    }
+
+    fn into_outcome(self, committed: Result<(), Failure>) -> Outcome<B, J> {
+        match (self, committed) {
+            (Self::Head(_), _) => unreachable!("the head has come"),
+            // A head came, so the request arrived, whatever the body's error looks like.
+            (_, Err(Failure::Transport(error))) if error.kind() == ErrorKind::Connect => {
+                Err(Error::new(ErrorKind::Transport, Class::Transient).with_source(error))
+            }
+            (_, Err(Failure::Transport(error)))
+                if error.verdict().class() == Class::BrokenStream =>
+            {
+                Err(error.with_verdict(Class::Transient.into()))
+            }
+            (_, Err(Failure::Transport(error))) => Err(error),
+            (
+                Self::Events { head, .. } | Self::Body { head, .. },
+                Err(Failure::Flaw(flaw, bytes)),
+            ) => Err(reject(head, bytes, flaw)),
+            (Self::Events { mut head, stream }, Ok(())) => {
+                head.extensions.insert(stream.progress.clone());
+                // With a length, a stream that is cut at an error could not be told from a whole one.
+                head.headers.remove(header::CONTENT_LENGTH);
+                Ok(Response::from_parts(head, ValidateBody(Kind::Stream(stream))))
+            }
+            (Self::Body { head, body, mut judge, .. }, Ok(())) => {
+                let finding = match (body.is_whole(), head.status.is_success()) {
+                    (true, _) => judge.body(&head, body.held()),
+                    (false, false) => judge.body(&head, &[]),
+                    (false, true) => Ok(()),
+                };
+                conclude(head, body, finding)
+            }
+        }
+    }
+}
+
+fn conclude<B: ResponseBody, J>(
+    mut head: Parts,
+    mut body: Replay<B>,
+    finding: Result<(), Flaw>,
+) -> Outcome<B, J> {
+    match finding {
+        Err(flaw) if head.status.is_success() => return Err(reject(head, body.take_held(), flaw)),
+        Err(flaw) => drop(head.extensions.insert(verdict(&head, &flaw))),
+        Ok(()) => {}
+    }
+    Ok(Response::from_parts(head, ValidateBody(Kind::Plain(body))))
+}
+
+fn reject(head: Parts, bytes: Bytes, flaw: Flaw) -> Error {
+    Error::new(ErrorKind::Rejected, verdict(&head, &flaw))
+        .with_reason(flaw.reason)
+        .with_response(Response::from_parts(head, bytes))
+}
+
+fn verdict(head: &Parts, flaw: &Flaw) -> Verdict {
+    let class = flaw.verdict.class();
+    tracing::debug!(status = head.status.as_u16(), class = class.as_str(), reason = %flaw.reason, "judged a failure");
+    // The rate-limit headers of a 2xx are not about its failure, unless that is a throttle.
+    let may_state_wait = !head.status.is_success() || class == Class::Throttled;
+    let stated = || may_state_wait.then(|| stated_wait(&head.headers))?;
+    flaw.verdict.with_wait(flaw.verdict.wait().or_else(stated))
+}
+
+fn is_encoded(head: &Parts) -> bool {
+    let mut codings = head.headers.get_all(header::CONTENT_ENCODING).into_iter();
+    codings.any(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity"))
+}
+
+impl<F, B, J> fmt::Debug for ValidateFuture<F, B, J> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ValidateFuture").finish_non_exhaustive()
+    }
+}

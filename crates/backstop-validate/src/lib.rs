@@ -1,0 +1,32 @@
+//! A tower layer that judges a response by its body, so that a failed 200 is not handed over.
+//!
+//! A response is held until its *commit point*: the whole of a plain body, or a stream's first
+//! real output. A failure before that point is an `Err`, which retry and failover can act on
+//! unseen. After it, whole events pass unchanged and at once, and a failure fails the body. A
+//! non-2xx response stays `Ok`, with its body intact.
+//!
+//! ```
+//! use backstop_validate::{Flaw, ValidateLayer};
+//!
+//! let layer = ValidateLayer::default().check_body(|_head, body| match body {
+//!     b"{}" => Err(Flaw::invalid("the answer is empty")),
+//!     _ => Ok(()),
+//! });
+//! ```
+//!
+//! For rules that keep state or depend on the request, implement [`Rules`].
+
+mod body;
+mod checks;
+mod event;
+mod future;
+mod layer;
+mod rules;
+mod stream;
+
+pub use body::ValidateBody;
+pub use checks::Checks;
+pub use event::{Event, Format};
+pub use future::ValidateFuture;
+pub use layer::{Validate, ValidateConfig, ValidateLayer};
+pub use rules::{Flaw, Judge, Plan, Rules, Signal};

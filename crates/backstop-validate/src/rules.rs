@@ -1,0 +1,94 @@
+use std::borrow::Cow;
+
+use backstop_core::{Class, Verdict};
+use http::{Request, response::Parts};
+
+use crate::{Event, Format};
+
+/// Makes a [`Judge`] for each request.
+pub trait Rules: Clone {
+    /// Judges one response.
+    type Judge: Judge;
+
+    /// The judge for this request's response.
+    fn judge<B>(&self, request: &Request<B>) -> Self::Judge;
+}
+
+/// Judges one response. It never sees compressed bytes.
+pub trait Judge {
+    /// Whether a 2xx body may be read. If so, the request asks for it uncompressed.
+    fn reads_bodies(&self) -> bool {
+        true
+    }
+
+    /// Judges the status and headers, and says how to read the body.
+    fn head(&mut self, head: &Parts) -> Result<Plan, Flaw>;
+
+    /// Judges a whole body, under [`Plan::Body`].
+    ///
+    /// For a non-2xx response whose body cannot be read, `body` is empty.
+    fn body(&mut self, _head: &Parts, _body: &[u8]) -> Result<(), Flaw> {
+        Ok(())
+    }
+
+    /// Judges one event that has a name or data, under [`Plan::Events`].
+    fn event(&mut self, _event: &Event<'_>) -> Result<Signal, Flaw> {
+        Ok(Signal::Output)
+    }
+
+    /// Judges a stream that has ended cleanly with no [`Signal::Complete`].
+    fn end(&mut self) -> Result<(), Flaw> {
+        Ok(())
+    }
+}
+
+/// How to read a body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Plan {
+    /// Hand it over unread.
+    Pass,
+    /// Hold it, and judge it whole.
+    Body,
+    /// Judge it event by event.
+    Events(Format),
+}
+
+/// What a good event amounts to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Signal {
+    /// A preamble or keep-alive, which neither commits nor counts as progress.
+    Quiet,
+    /// Real output. The first commits the response.
+    Output,
+    /// The answer is whole. This commits too, and the body then ends cleanly even if the
+    /// connection does not.
+    Complete,
+}
+
+/// Why a response is a failure.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flaw {
+    pub(crate) verdict: Verdict,
+    pub(crate) reason: Cow<'static, str>,
+}
+
+impl Flaw {
+    /// A failure with this verdict. `reason` is logged, so it must not quote the response.
+    ///
+    /// A verdict with no wait is given the one in the response's headers.
+    pub fn new(verdict: impl Into<Verdict>, reason: impl Into<Cow<'static, str>>) -> Self {
+        Self { verdict: verdict.into(), reason: reason.into() }
+    }
+
+    /// An answer that is empty or malformed.
+    pub fn invalid(reason: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Class::Invalid, reason)
+    }
+
+    /// What the failure means for the request and the endpoint.
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+}

@@ -1,0 +1,199 @@
+//! Judges a stream event by event, and decides what may be passed on.
+
+use std::{
+    mem,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use backstop_core::{
+    Class, Error, ErrorKind, Progress,
+    kit::{Gather, ResponseBody},
+};
+use bytes::Bytes;
+use http::{HeaderMap, Response};
+use http_body::Frame;
+
+use crate::{Event, Flaw, Format, Judge, Signal, ValidateConfig, event::Splitter};
+
+pub(crate) enum Failure {
+    /// The judge's finding, and the event that it is about.
+    Flaw(Flaw, Bytes),
+    Transport(Error),
+}
+
+pub(crate) struct Stream<B, J> {
+    /// `None` once it has ended or failed, which hangs up on the server.
+    source: Option<B>,
+    judge: J,
+    splitter: Splitter,
+    /// The start of an event whose end has yet to come.
+    unfinished: Gather,
+    /// Good events to pass on: first `held`, then `fresh`, which is a slice of the last chunk.
+    held: Gather,
+    fresh: Bytes,
+    trailers: Option<HeaderMap>,
+    failure: Option<Failure>,
+    /// How many more bytes may be held back. `None` from the commit point on.
+    room: Option<usize>,
+    max_event: usize,
+    pub(crate) progress: Progress,
+}
+
+impl<B: ResponseBody, J: Judge> Stream<B, J> {
+    pub(crate) fn new(source: B, judge: J, format: Format, config: &ValidateConfig) -> Self {
+        Self {
+            source: Some(source),
+            judge,
+            splitter: Splitter::new(format),
+            unfinished: Gather::default(),
+            held: Gather::default(),
+            fresh: Bytes::new(),
+            trailers: None,
+            failure: None,
+            room: Some(config.max_preamble),
+            max_event: config.max_event,
+            progress: Progress::default(),
+        }
+    }
+
+    /// Reads up to the commit point.
+    pub(crate) fn poll_commit(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        while self.room.is_some() && self.source.is_some() {
+            self.held.push(mem::take(&mut self.fresh), 0);
+            ready!(self.poll_read(cx));
+        }
+        Poll::Ready(self.failure.take_if(|_| self.room.is_some()).map_or(Ok(()), Err))
+    }
+
+    pub(crate) fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        loop {
+            let data = match self.held.is_empty() {
+                false => mem::take(&mut self.held).into_bytes(),
+                true => mem::take(&mut self.fresh),
+            };
+            if !data.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(data))));
+            }
+            if self.source.is_none() {
+                let failure = self.failure.take().map(broken).map(Err);
+                return Poll::Ready(
+                    failure.or_else(|| self.trailers.take().map(Frame::trailers).map(Ok)),
+                );
+            }
+            ready!(self.poll_read(cx));
+        }
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(source) = &mut self.source else { return Poll::Ready(()) };
+        let result = match ready!(Pin::new(source).poll_frame(cx))
+            .map(|frame| frame.map(Frame::into_data))
+        {
+            Some(Ok(Ok(chunk))) => self.read(chunk),
+            Some(Ok(Err(frame))) => {
+                self.trailers = frame.into_trailers().ok();
+                self.end()
+            }
+            Some(Err(_)) if self.progress.is_complete() => {
+                self.source = None;
+                Ok(())
+            }
+            Some(Err(error)) => Err(Failure::Transport(Error::wrap(error))),
+            None => self.end(),
+        };
+        if let Err(failure) = result {
+            self.progress.set_broken();
+            (self.source, self.trailers, self.failure) = (None, None, Some(failure));
+        }
+        Poll::Ready(())
+    }
+
+    fn read(&mut self, mut chunk: Bytes) -> Result<(), Failure> {
+        if !self.unfinished.is_empty() {
+            let Some(end) = self.splitter.find_end(&chunk) else {
+                return self.keep_unfinished(chunk);
+            };
+            self.keep_unfinished(chunk.split_to(end))?;
+            let event = mem::take(&mut self.unfinished).into_bytes();
+            self.judge(&event)?;
+            self.held.push(event, 0);
+        }
+        let (mut good, mut verdict) = (0, Ok(()));
+        while let Some(length) = self.splitter.find_end(&chunk[good..]) {
+            verdict = self.judge(&chunk[good..good + length]);
+            if verdict.is_err() {
+                break;
+            }
+            good += length;
+        }
+        self.fresh = chunk.split_to(good);
+        verdict.and_then(|()| self.keep_unfinished(chunk))
+    }
+
+    fn keep_unfinished(&mut self, part: Bytes) -> Result<(), Failure> {
+        self.check_size(self.unfinished.len() + part.len())?;
+        self.unfinished.push(part, 0);
+        Ok(())
+    }
+
+    fn check_size(&self, event: usize) -> Result<(), Failure> {
+        match event <= self.max_event {
+            true => Ok(()),
+            false => Err(Failure::Flaw(
+                Flaw::invalid("an event is larger than `max_event`"),
+                Bytes::new(),
+            )),
+        }
+    }
+
+    fn judge(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        self.check_size(bytes.len())?;
+        let signal = match Event::parse(self.splitter.format, bytes) {
+            None => Signal::Quiet,
+            Some(event) => {
+                let signal = self.judge.event(&event);
+                signal.map_err(|flaw| Failure::Flaw(flaw, Bytes::copy_from_slice(event.data())))?
+            }
+        };
+        if signal == Signal::Quiet {
+            self.room = self.room.and_then(|room| room.checked_sub(bytes.len()));
+        } else {
+            self.room = None;
+            self.progress.advance();
+        }
+        if signal == Signal::Complete {
+            self.progress.set_complete();
+        }
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<(), Failure> {
+        self.source = None;
+        let last = mem::take(&mut self.unfinished).into_bytes();
+        // A last line needs no line end, but readers of SSE drop an unfinished event.
+        if self.splitter.format == Format::Lines {
+            self.judge(&last)?;
+        }
+        if !self.progress.is_complete() {
+            self.judge.end().map_err(|flaw| Failure::Flaw(flaw, Bytes::new()))?;
+            self.progress.set_complete();
+        }
+        self.fresh = last;
+        Ok(())
+    }
+}
+
+fn broken(failure: Failure) -> Error {
+    let error = match failure {
+        Failure::Transport(error) => Error::wrap_body(error),
+        Failure::Flaw(flaw, event) => Error::new(ErrorKind::BrokenStream, Class::BrokenStream)
+            .with_reason(flaw.reason)
+            .with_response(Response::new(event)),
+    };
+    tracing::warn!(%error, "a stream failed after its commit point");
+    error
+}
