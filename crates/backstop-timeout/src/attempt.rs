@@ -1,0 +1,185 @@
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use backstop_core::{
+    BoxError, CallKind, Class, ConfigError, Deadline, Error, ErrorKind,
+    kit::{self, Expiry, ResponseBody, Scope},
+};
+use http::{Request, Response};
+use pin_project_lite::pin_project;
+use tokio::time::Instant;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::{IdleBody, timer::Timer};
+
+backstop_core::config! {
+    /// The settings of a [`TimeoutLayer`]. `None` turns a clock off.
+    pub struct TimeoutConfig {
+        /// The limit on one attempt. Default: 10 s.
+        attempt: Option<Duration> ["backstop_core::kit::duration::optional"] = Some(Duration::from_secs(10)),
+        /// The limit on a [`CallKind::Stream`]'s wait for first output, in place of `attempt` and
+        /// `attempt_share`. Default: none.
+        stream_attempt: Option<Duration> ["backstop_core::kit::duration::optional"] = None,
+        /// Limits an attempt to this share of the time until the deadline, unless failover has
+        /// nowhere else to go. Default: none.
+        attempt_share: Option<f64> = None,
+        /// The limit on each gap in a body's output. Default: 30 s.
+        idle: Option<Duration> ["backstop_core::kit::duration::optional"] = Some(Duration::from_secs(30)),
+    }
+}
+
+impl TimeoutConfig {
+    /// Checks the settings, and makes the layer.
+    pub fn build(self) -> Result<TimeoutLayer, ConfigError> {
+        for (name, limit) in [
+            ("attempt", self.attempt),
+            ("stream_attempt", self.stream_attempt),
+            ("idle", self.idle),
+        ] {
+            ConfigError::ensure(limit != Some(Duration::ZERO), name, "must be above zero")?;
+        }
+        let is_share = self.attempt_share.is_none_or(|share| share > 0.0 && share <= 1.0);
+        ConfigError::ensure(is_share, "attempt_share", "must be above 0 and at most 1")?;
+        Ok(TimeoutLayer { config: self })
+    }
+}
+
+/// Limits each attempt, and each gap in its body.
+///
+/// An attempt never gets more than the time until the deadline. Put this inside the breaker: from
+/// outside, a hang looks like a caller who left.
+#[derive(Clone, Debug, Default)]
+pub struct TimeoutLayer {
+    config: TimeoutConfig,
+}
+
+impl TimeoutLayer {
+    /// The default settings, to change and then build.
+    pub fn builder() -> TimeoutConfig {
+        TimeoutConfig::default()
+    }
+}
+
+impl<S> Layer<S> for TimeoutLayer {
+    type Service = Timeout<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Timeout { inner, config: self.config.clone() }
+    }
+}
+
+/// The service that [`TimeoutLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Timeout<S> {
+    inner: S,
+    config: TimeoutConfig,
+}
+
+impl<S, B, ResBody> Service<Request<B>> for Timeout<S>
+where
+    S: Service<Request<B>, Response = Response<ResBody>, Error: Into<BoxError> + 'static>,
+    ResBody: ResponseBody,
+{
+    type Response = Response<IdleBody<ResBody>>;
+    type Error = Error;
+    type Future = TimeoutFuture<S::Future>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::wrap)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (fixed, share) = match self.config.stream_attempt {
+            Some(limit) if CallKind::of(&request) == CallKind::Stream => (Some(limit), None),
+            _ => (self.config.attempt, self.config.attempt_share),
+        };
+        let callers = request.extensions().get().map(|&Deadline(at)| at);
+        TimeoutFuture {
+            limits: Limits { started: kit::now(), fixed, share, callers },
+            idle: self.config.idle,
+            inner: self.inner.call(request),
+            timer: Timer::default(),
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Limits {
+    started: Instant,
+    fixed: Option<Duration>,
+    share: Option<f64>,
+    callers: Option<Instant>,
+}
+
+impl Limits {
+    /// When the attempt ends, by which clock, and what that says of the endpoint.
+    #[inline]
+    fn first(&self, scope: Scope) -> Option<(Instant, ErrorKind, Class)> {
+        let mut first = self.fixed.map(|limit| {
+            (kit::after(self.started, limit), ErrorKind::AttemptTimeout, Class::Transient)
+        });
+        let callers = self.callers.map(|at| Expiry { at, blames_until: None });
+        let expiry = match (scope.expiry, callers) {
+            (Some(outer), Some(callers)) if callers.at < outer.at => callers,
+            (Some(expiry), _) | (None, Some(expiry)) => expiry,
+            (None, None) => return first,
+        };
+        let blames = expiry.blames_until.is_some_and(|until| self.started <= until);
+        let (at, kind, blameless) =
+            match self.share.filter(|&share| share < 1.0 && !scope.is_last_chance) {
+                Some(share) => {
+                    let part = expiry.at.saturating_duration_since(self.started).mul_f64(share);
+                    (self.started + part, ErrorKind::AttemptTimeout, Class::Unsuitable)
+                }
+                None => (expiry.at, ErrorKind::Deadline, Class::CallerError),
+            };
+        if first.is_none_or(|(fixed, ..)| at < fixed) {
+            first = Some((at, kind, if blames { Class::Transient } else { blameless }));
+        }
+        first
+    }
+}
+
+pin_project! {
+    /// The future of [`Timeout`].
+    #[derive(Debug)]
+    pub struct TimeoutFuture<F> {
+        #[pin]
+        inner: F,
+        limits: Limits,
+        idle: Option<Duration>,
+        #[pin]
+        timer: Timer,
+    }
+}
+
+impl<F, B, E> Future for TimeoutFuture<F>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    B: ResponseBody,
+    E: Into<BoxError> + 'static,
+{
+    type Output = Result<Response<IdleBody<B>>, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        if let Poll::Ready(result) = this.inner.poll(cx) {
+            let response = result.map_err(Error::wrap)?;
+            let progress = response.extensions().get().cloned();
+            return Poll::Ready(Ok(response.map(|body| IdleBody::new(body, *this.idle, progress))));
+        }
+        let Some((at, kind, class)) = this.limits.first(Scope::current()) else {
+            return Poll::Pending;
+        };
+        ready!(this.timer.poll_until(at, cx));
+        tracing::debug!(after = ?at.saturating_duration_since(this.limits.started), "{kind}");
+        Poll::Ready(Err(Error::new(kind, class)))
+    }
+}

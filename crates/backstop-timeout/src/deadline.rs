@@ -1,0 +1,131 @@
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use backstop_core::{
+    BoxError, Class, ConfigError, Deadline, Error, ErrorKind,
+    kit::{self, Expiry, Scope},
+};
+use http::Request;
+use pin_project_lite::pin_project;
+use tokio::time::Instant;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::timer::{self, Timer};
+
+/// Puts one deadline on all of a call's attempts and waits. Default: 30 s.
+///
+/// Inner layers see it, and start no wait that would outlast it. A request's own [`Deadline`]
+/// extension applies too, if it is sooner.
+#[derive(Clone, Copy, Debug)]
+pub struct DeadlineLayer {
+    limit: Duration,
+}
+
+impl DeadlineLayer {
+    /// A deadline of `limit` after each call.
+    pub fn new(limit: Duration) -> Result<Self, ConfigError> {
+        ConfigError::ensure(!limit.is_zero(), "deadline", "must be above zero")?;
+        Ok(Self { limit })
+    }
+}
+
+impl Default for DeadlineLayer {
+    fn default() -> Self {
+        Self { limit: Duration::from_secs(30) }
+    }
+}
+
+impl<S> Layer<S> for DeadlineLayer {
+    type Service = WithDeadline<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        WithDeadline { inner, limit: self.limit, half: self.limit / 2 }
+    }
+}
+
+/// The service that [`DeadlineLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct WithDeadline<S> {
+    inner: S,
+    limit: Duration,
+    half: Duration,
+}
+
+impl<S, B> Service<Request<B>> for WithDeadline<S>
+where
+    S: Service<Request<B>, Error: Into<BoxError> + 'static>,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = DeadlineFuture<S::Future>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::wrap)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let now = kit::now();
+        // An attempt that had at least half of the time has had a fair chance.
+        let ours = Expiry {
+            at: kit::after(now, self.limit),
+            blames_until: Some(kit::after(now, self.half)),
+        };
+        let expiry = sooner(ours, request.extensions().get().map(|&Deadline(at)| at));
+        DeadlineFuture {
+            inner: (now < expiry.at).then(|| kit::with_now(now, || self.inner.call(request))),
+            expiry,
+            timer: Timer::default(),
+        }
+    }
+}
+
+/// A deadline from outside is the caller's, and so blames no endpoint.
+#[inline]
+fn sooner(ours: Expiry, callers: Option<Instant>) -> Expiry {
+    callers.filter(|&at| at < ours.at).map_or(ours, |at| Expiry { at, blames_until: None })
+}
+
+pin_project! {
+    /// The future of [`WithDeadline`].
+    #[derive(Debug)]
+    pub struct DeadlineFuture<F> {
+        // `None` once the deadline has passed, so that all work for the call stops.
+        #[pin]
+        inner: Option<F>,
+        expiry: Expiry,
+        #[pin]
+        timer: Timer,
+    }
+}
+
+impl<F, T, E> Future for DeadlineFuture<F>
+where
+    F: Future<Output = Result<T, E>>,
+    E: Into<BoxError> + 'static,
+{
+    type Output = Result<T, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Some(inner) = this.inner.as_mut().as_pin_mut() {
+            let mut scope = Scope::current();
+            let expiry = sooner(*this.expiry, scope.expiry.map(|outer| outer.at));
+            scope.expiry = Some(expiry);
+            match timer::covers(expiry.at, || scope.enter(|| inner.poll(cx))) {
+                (Poll::Ready(result), _) => return Poll::Ready(result.map_err(Error::wrap)),
+                (Poll::Pending, true) => return Poll::Pending,
+                (Poll::Pending, false) => ready!(this.timer.poll_until(expiry.at, cx)),
+            }
+            this.inner.set(None);
+        }
+        tracing::debug!("the deadline passed");
+        Poll::Ready(Err(Error::new(ErrorKind::Deadline, Class::CallerError)))
+    }
+}
