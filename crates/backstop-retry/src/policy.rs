@@ -1,0 +1,106 @@
+//! Whether to send a request again, and after how long.
+
+use std::time::Duration;
+
+use backstop_core::{
+    Budget, Stop,
+    kit::{self, Step},
+};
+use http::StatusCode;
+
+use crate::RetryConfig;
+
+const DEFAULT_ATTEMPTS: u32 = 4;
+
+/// A stated wait grows by up to a tenth, and at most this, so that waiters do not return together.
+const MAX_SPREAD: Duration = Duration::from_secs(1);
+
+/// Keeps a refusal that names no wait from being retried in a tight loop.
+const MIN_REFUSAL_WAIT: Duration = Duration::from_millis(10);
+
+#[derive(Debug)]
+pub(crate) struct Policy {
+    pub(crate) config: RetryConfig,
+    pub(crate) budget: Budget,
+}
+
+/// One request's retries so far.
+#[derive(Default)]
+pub(crate) struct Retries {
+    count: u32,
+    /// Time lost to local refusals. They cost no attempt, so this is what bounds them.
+    refused_for: Duration,
+}
+
+/// A request whose latest attempt has failed.
+pub(crate) struct Situation {
+    pub(crate) step: Step,
+    pub(crate) status: Option<StatusCode>,
+    pub(crate) took: Duration,
+    pub(crate) attempts: u32,
+    pub(crate) cap: Option<u32>,
+    pub(crate) time_left: Option<Duration>,
+    pub(crate) may_resend: Result<(), Stop>,
+}
+
+impl Policy {
+    pub(crate) fn decide(
+        &self,
+        retries: &mut Retries,
+        situation: &Situation,
+    ) -> Result<Duration, Stop> {
+        let Situation { step, .. } = situation;
+        let listed = self
+            .config
+            .statuses
+            .as_ref()
+            .zip(situation.status)
+            .map(|(list, status)| list.contains(&status.as_u16()));
+        let verdict = match step.outlook {
+            Ok(verdict) => verdict,
+            // This layer's own settings may allow what an inner layer would not.
+            Err(Stop::NotReplayable) => step.verdict,
+            Err(Stop::NotRetryable) if listed == Some(true) => step.verdict,
+            Err(stop) => return Err(stop),
+        };
+        // A listed 429 that says the account is empty would still fail for ever.
+        let is_retryable = listed
+            .map_or(verdict.class().retry_here(), |listed| listed && !verdict.parks_endpoint());
+        if !is_retryable {
+            return Err(Stop::NotRetryable);
+        }
+        situation.may_resend?;
+        if situation.attempts >= situation.cap.unwrap_or(DEFAULT_ATTEMPTS) {
+            return Err(Stop::AttemptsSpent);
+        }
+
+        let stated = verdict.wait().unwrap_or_default();
+        let (least, patience) = if step.refusal.is_some() {
+            retries.refused_for += situation.took;
+            (MIN_REFUSAL_WAIT, self.config.max_wait.checked_sub(retries.refused_for))
+        } else {
+            (self.backoff(retries.count), Some(self.config.max_wait))
+        };
+        let fits = |delay: &Duration| situation.time_left.is_none_or(|left| *delay < left);
+        let spread = (stated / 10).min(MAX_SPREAD).mul_f64(fastrand::f64());
+        let mut delays = [stated.saturating_add(spread).max(least), stated.max(least)].into_iter();
+        let delay =
+            delays.find(fits).filter(|_| patience.is_some_and(|patience| stated <= patience));
+        let delay = delay.ok_or(Stop::WaitTooLong)?;
+
+        if step.refusal.is_some() {
+            retries.refused_for = retries.refused_for.saturating_add(delay);
+        } else if self.budget.withdraw() {
+            retries.count += 1;
+        } else {
+            return Err(Stop::BudgetSpent);
+        }
+        Ok(delay)
+    }
+
+    fn backoff(&self, retries: u32) -> Duration {
+        let full = kit::doubled(self.config.backoff, retries, self.config.max_backoff);
+        let share = 1.0 - self.config.jitter * fastrand::f64();
+        Duration::try_from_secs_f64(full.as_secs_f64() * share).unwrap_or(full)
+    }
+}
