@@ -5,6 +5,7 @@ use std::{borrow::Cow, fmt};
 pub struct ConfigError {
     setting: Cow<'static, str>,
     problem: Cow<'static, str>,
+    endpoint: Option<String>,
 }
 
 impl ConfigError {
@@ -13,12 +14,23 @@ impl ConfigError {
         setting: impl Into<Cow<'static, str>>,
         problem: impl Into<Cow<'static, str>>,
     ) -> Self {
-        Self { setting: setting.into(), problem: problem.into() }
+        Self { setting: setting.into(), problem: problem.into(), endpoint: None }
     }
 
     /// Fails with [`new`](Self::new) unless `holds`.
     pub fn ensure(holds: bool, setting: &'static str, problem: &'static str) -> Result<(), Self> {
         if holds { Ok(()) } else { Err(Self::new(setting, problem)) }
+    }
+
+    /// Says which endpoint the setting belongs to.
+    #[must_use]
+    pub fn at_endpoint(self, name: &str) -> Self {
+        Self { endpoint: Some(name.to_owned()), ..self }
+    }
+
+    /// The endpoint that the setting belongs to, if any.
+    pub fn endpoint(&self) -> Option<&str> {
+        self.endpoint.as_deref()
     }
 
     /// The name of the setting.
@@ -29,6 +41,9 @@ impl ConfigError {
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(endpoint) = &self.endpoint {
+            write!(f, "endpoint {endpoint:?}: ")?;
+        }
         write!(f, "`{}` {}", self.setting, self.problem)
     }
 }

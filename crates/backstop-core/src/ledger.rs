@@ -14,6 +14,8 @@ pub struct Ledger {
     pub(crate) attempts: Arc<Vec<Attempt>>,
     pub(crate) skipped: Vec<Attempt>,
     pub(crate) next: Next,
+    /// Where failover is sending the request that carries this ledger.
+    pub(crate) destination: Option<Arc<str>>,
 }
 
 /// What the layer that last held a ledger says of sending the request again.
@@ -90,12 +92,11 @@ impl Ledger {
         self.attempts.iter().any(Attempt::may_have_been_processed)
     }
 
-    /// Whether the request has already been counted against this endpoint, or, given `None`,
-    /// against any.
-    pub fn has_blamed(&self, endpoint: Option<&str>) -> bool {
+    /// Whether the request has already been counted against the endpoint that it is now going to.
+    pub fn has_blamed_destination(&self) -> bool {
         self.attempts.iter().any(|attempt| {
-            let here = endpoint.zip(attempt.endpoint()).is_none_or(|(ours, its)| ours == its);
-            here && attempt.verdict.class().blames_endpoint()
+            let is_same = attempt.endpoint.is_none() || attempt.endpoint == self.destination;
+            is_same && attempt.verdict.class().blames_endpoint()
         })
     }
 

@@ -32,7 +32,7 @@ mod verdict;
 pub use budget::Budget;
 pub use config::ConfigError;
 pub use error::{BoxError, Error, ErrorKind};
-pub use gate::{Availability, Change, Doubt, Gate, Gates, Reason};
+pub use gate::{Availability, Change, CircuitState, Doubt, Gate, Gates, Reason};
 pub use ledger::{Attempt, Ledger, Stop};
 pub use marks::{CallKind, Deadline, Partition, Replayable, SERVED_BY, Weight, served_by};
 pub use progress::Progress;

@@ -148,7 +148,7 @@ where
                 let stop = readiness.map_or(Stop::NotRetryable, |()| Stop::WaitTooLong);
                 return effort.finish(Err(stop));
             }
-            self.sent = effort.send(&mut request);
+            self.sent = effort.send(&mut request, None);
             let span =
                 tracing::debug_span!("retry", http.request.resend_count = situation.attempts);
             result = effort

@@ -28,7 +28,8 @@ impl Gates {
         Self(Kind::PerOrigin(Arc::default()))
     }
 
-    pub(crate) fn single(&self) -> Option<&Gate> {
+    /// The gate, if there is only one.
+    pub fn single(&self) -> Option<&Gate> {
         match &self.0 {
             Kind::Single(gate) => Some(gate),
             Kind::PerOrigin(_) => None,

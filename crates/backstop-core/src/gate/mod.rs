@@ -18,7 +18,7 @@ use tokio::{sync::broadcast, time::Instant};
 use self::slots::{COOLING, DOUBTED, SHUT, Slots};
 pub use self::{
     gates::Gates,
-    slots::{Availability, Doubt, Reason},
+    slots::{Availability, CircuitState, Doubt, Reason},
 };
 use crate::{CallKind, Partition, kit::Lines};
 
@@ -50,7 +50,7 @@ pub enum Change {
 /// use backstop_core::{Availability, Gate, Reason};
 ///
 /// let gate = Gate::new("primary");
-/// gate.drain();
+/// gate.hold(Reason::Drained);
 /// assert!(matches!(gate.availability(), Availability::Shut { reason: Reason::Drained, .. }));
 /// gate.lift(Reason::Drained);
 /// assert_eq!(gate.availability(), Availability::Ready);
@@ -123,9 +123,19 @@ impl Gate {
         self.change(Change::Shut(reason, until), |slots| slots.shut(reason, Some(until)));
     }
 
-    /// Sends it no new requests until [`Reason::Drained`] is lifted.
-    pub fn drain(&self) {
-        self.shut(Reason::Drained, crate::kit::after(Instant::now(), Duration::MAX));
+    /// Shuts it until `reason` is lifted.
+    pub fn hold(&self, reason: Reason) {
+        self.shut(reason, crate::kit::after(Instant::now(), Duration::MAX));
+    }
+
+    /// The state of its breaker.
+    pub fn circuit(&self) -> CircuitState {
+        let holds = [Reason::CircuitOpen, Reason::Parked, Reason::ForcedOpen];
+        match holds.into_iter().filter_map(|reason| self.shut_until(reason)).max() {
+            None => CircuitState::Closed,
+            Some(until) if Instant::now() < until => CircuitState::Open,
+            Some(_) => CircuitState::HalfOpen,
+        }
     }
 
     /// Removes one reason for being shut.
@@ -263,6 +273,15 @@ impl Gate {
         }
     }
 }
+
+/// Handles are equal if they are on the same gate.
+impl PartialEq for Gate {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Gate {}
 
 impl fmt::Debug for Gate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

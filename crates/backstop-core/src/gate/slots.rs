@@ -77,6 +77,18 @@ impl fmt::Display for Doubt {
     }
 }
 
+/// The state of an endpoint's circuit breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+pub enum CircuitState {
+    /// Calls go through.
+    Closed,
+    /// Calls are refused.
+    Open,
+    /// Only trials go through.
+    HalfOpen,
+}
+
 /// How an endpoint stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Availability {

@@ -77,14 +77,20 @@ impl<B: ResponseBody> Effort<B> {
         self.ledger.attempts.len().try_into().unwrap_or(u32::MAX)
     }
 
-    /// Attaches the ledger to a request that is about to be sent.
-    pub fn send<T>(&self, request: &mut Request<T>) -> Sent {
+    /// Attaches the ledger to a request that is about to be sent, to `endpoint` if failover chose one.
+    pub fn send<T>(&self, request: &mut Request<T>, endpoint: Option<&Arc<str>>) -> Sent {
         if self.best.is_some() || !self.ledger.attempts.is_empty() {
-            request
-                .extensions_mut()
-                .insert(Ledger { attempts: self.ledger.attempts.clone(), ..Ledger::default() });
+            let chosen_above = || request.extensions().get::<Ledger>()?.destination.clone();
+            let destination = endpoint.cloned().or_else(chosen_above);
+            let attempts = self.ledger.attempts.clone();
+            request.extensions_mut().insert(Ledger { attempts, destination, ..Ledger::default() });
         }
         Sent::new(request, Instant::now())
+    }
+
+    /// Stands in for an attempt that failed before it could be sent.
+    pub fn unsent(&self) -> Sent {
+        Sent { started: Instant::now(), earlier: self.ledger.attempts.len() }
     }
 
     /// Logs an attempt, and keeps its result if it is the best so far.

@@ -21,8 +21,10 @@ pub enum End {
     Success,
     /// It failed: with an error of this kind, or else with a response.
     Failure(Verdict, Option<ErrorKind>),
-    /// The caller left.
+    /// The caller left before the head.
     Dropped,
+    /// The caller left part of the way through a good body.
+    Abandoned,
 }
 
 /// Is told how one call goes.
@@ -167,7 +169,7 @@ impl<B: ResponseBody, O: Observer> Drop for ObservedBody<B, O> {
             Some(progress) if progress.is_complete() => End::Success,
             // A server that states the length had the whole answer ready.
             None if self.inner.size_hint().exact().is_some() => End::Success,
-            _ => End::Dropped,
+            _ => End::Abandoned,
         });
     }
 }

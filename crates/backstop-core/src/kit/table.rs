@@ -104,10 +104,10 @@ impl<T> Table<T> {
         self.shared.only.iter().chain(entries.values()).cloned().collect()
     }
 
-    /// The only state, if the table is bound to one endpoint.
-    #[inline]
-    pub fn only(&self) -> Option<&T> {
-        self.shared.only.as_deref()
+    /// Whether `test` holds for any state.
+    pub fn any(&self, test: impl Fn(&T) -> bool) -> bool {
+        let entries = self.shared.entries.read();
+        self.shared.only.iter().chain(entries.values()).any(|lease| test(lease))
     }
 
     fn look_up(&self, uri: &Uri) -> (Origin, Lease<T>) {
