@@ -1,0 +1,162 @@
+//! One circuit, shared between threads. A healthy call takes a ticket and nothing else.
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use backstop_core::{
+    Class, Error, ErrorKind, Gate, Ledger,
+    kit::{End, LastResort, Lease, Observer},
+};
+use http::Extensions;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use crate::{
+    BreakerConfig,
+    machine::{Machine, Outcome, Ticket},
+};
+
+pub(crate) struct Circuit {
+    pub(crate) gate: Gate,
+    pub(crate) machine: Mutex<Machine>,
+    config: Arc<BreakerConfig>,
+    is_bound: bool,
+    tickets: Counter,
+    /// A hint only: a success that misses it is still a gap between runs of failures.
+    needs_successes: AtomicBool,
+    opened: Arc<Notify>,
+}
+
+/// On a cache line of its own, since it is the only thing that healthy calls write.
+#[derive(Default)]
+#[repr(align(128))]
+struct Counter(AtomicU64);
+
+impl Circuit {
+    pub(crate) fn new(
+        config: Arc<BreakerConfig>,
+        gate: Gate,
+        is_bound: bool,
+        opened: Arc<Notify>,
+    ) -> Self {
+        let machine = Machine::new(config.clone(), gate.clone());
+        let needs_successes = AtomicBool::new(machine.needs_successes());
+        Self {
+            gate,
+            machine: Mutex::new(machine),
+            config,
+            is_bound,
+            tickets: Counter::default(),
+            needs_successes,
+            opened,
+        }
+    }
+
+    pub(crate) fn next_ticket(&self) -> u64 {
+        self.tickets.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn admit(circuit: Lease<Self>, extensions: &Extensions) -> Result<Permit, Error> {
+        let ledger = extensions.get::<Ledger>();
+        let number = circuit.tickets.0.fetch_add(1, Relaxed);
+        let ticket = match circuit.gate.may_be_shut() {
+            false => Ticket { number, is_trial: false },
+            true => {
+                let is_last_resort = !circuit.is_bound || extensions.get::<LastResort>().is_some();
+                circuit.machine.lock().admit(
+                    number,
+                    ledger.is_none(),
+                    is_last_resort,
+                    Instant::now(),
+                )?
+            }
+        };
+        let is_repeat = ledger.is_some_and(Ledger::has_blamed_destination);
+        Ok(Permit { circuit, ticket, is_repeat })
+    }
+
+    fn record(&self, ticket: Ticket, outcome: Outcome) {
+        let mut machine = self.machine.lock();
+        machine.record(ticket, outcome, self.next_ticket(), Instant::now());
+        self.needs_successes.store(machine.needs_successes(), Relaxed);
+        drop(machine);
+        self.announce();
+    }
+
+    /// Wakes the services that are waiting for their inner service, if they can now refuse.
+    pub(crate) fn announce(&self) {
+        if self.gate.may_be_shut() {
+            self.opened.notify_waiters();
+        }
+    }
+}
+
+/// A call's right to go through a breaker. It moves from the future into the body.
+pub struct Permit {
+    circuit: Lease<Circuit>,
+    ticket: Ticket,
+    /// One request counts at most once against an endpoint, however often it is resent.
+    is_repeat: bool,
+}
+
+impl Permit {
+    pub(crate) fn is_trial(&self) -> bool {
+        self.ticket.is_trial
+    }
+
+    fn outcome(&self, end: End) -> Outcome {
+        let config = &self.circuit.config;
+        match end {
+            End::Success => Outcome::Success,
+            End::Failure(verdict, _) if verdict.parks_endpoint() => Outcome::BadAccount,
+            End::Failure(_, Some(kind)) if kind.is_refusal() => Outcome::Neutral,
+            End::Failure(_, kind)
+                if kind.is_some_and(ErrorKind::is_timeout) && !config.count_timeouts =>
+            {
+                Outcome::Neutral
+            }
+            End::Failure(..) if self.is_repeat && !self.ticket.is_trial => Outcome::Neutral,
+            End::Failure(verdict, _) if verdict.class().blames_endpoint() => Outcome::Failure,
+            End::Failure(verdict, _)
+                if verdict.class() == Class::Throttled && config.count_throttled =>
+            {
+                Outcome::Failure
+            }
+            End::Failure(..) | End::Dropped | End::Abandoned => Outcome::Neutral,
+        }
+    }
+}
+
+impl Observer for Permit {
+    #[inline]
+    fn output(&mut self) {
+        if self.ticket.is_trial {
+            self.circuit.machine.lock().release(self.ticket);
+        }
+    }
+
+    #[inline]
+    fn end(self, end: End) {
+        let changes_nothing = match end {
+            End::Success => !self.circuit.needs_successes.load(Relaxed),
+            // It began well, so it stays a gap, and failures on either side are not in a row.
+            End::Abandoned => true,
+            _ => false,
+        };
+        if self.ticket.is_trial || !changes_nothing {
+            self.circuit.record(self.ticket, self.outcome(end));
+        }
+    }
+}
+
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit").field("ticket", &self.ticket).finish_non_exhaustive()
+    }
+}

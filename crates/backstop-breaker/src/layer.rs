@@ -1,0 +1,157 @@
+use std::{
+    mem,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use backstop_core::{
+    BoxError, Class, Error, ErrorKind, Gates, Verdict,
+    kit::{Call, Observed, ObservedBody, ResponseBody, Table},
+};
+use http::{Request, Response};
+use tokio::sync::{Notify, futures::OwnedNotified};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::{BreakerConfig, BreakerHandle, Permit, circuit::Circuit, machine::TRIAL_WAIT};
+
+/// The future of [`Breaker`].
+pub type BreakerFuture<S, B> = Observed<Call<S, Request<B>>, Permit>;
+
+/// Stops calling an endpoint that keeps failing. See the [crate's docs](crate).
+///
+/// All services made by one layer share its circuits.
+#[derive(Clone, Debug)]
+pub struct BreakerLayer {
+    config: Arc<BreakerConfig>,
+    circuits: Table<Circuit>,
+    opened: Arc<Notify>,
+}
+
+impl Default for BreakerLayer {
+    fn default() -> Self {
+        Self::new(Arc::default(), Gates::per_origin())
+    }
+}
+
+impl BreakerLayer {
+    /// The default settings, to change and then build.
+    pub fn builder() -> BreakerConfig {
+        BreakerConfig::default()
+    }
+
+    /// A layer with the same settings and new circuits, which write to `gates`. Inside failover,
+    /// give it the endpoint's gate.
+    #[must_use]
+    pub fn gates(&self, gates: impl Into<Gates>) -> Self {
+        Self::new(self.config.clone(), gates.into())
+    }
+
+    /// A handle to read and control the circuits.
+    pub fn handle(&self) -> BreakerHandle {
+        BreakerHandle(self.circuits.clone())
+    }
+
+    pub(crate) fn new(config: Arc<BreakerConfig>, gates: Gates) -> Self {
+        let (is_bound, opened) = (gates.single().is_some(), Arc::new(Notify::new()));
+        let circuits = Table::new(gates, {
+            let (config, opened) = (config.clone(), opened.clone());
+            move |gate| Circuit::new(config.clone(), gate, is_bound, opened.clone())
+        });
+        Self { config, circuits, opened }
+    }
+}
+
+impl<S> Layer<S> for BreakerLayer {
+    type Service = Breaker<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Breaker {
+            inner,
+            is_inner_ready: false,
+            circuits: self.circuits.clone(),
+            opened: self.opened.clone(),
+            wake: None,
+        }
+    }
+}
+
+/// The service that [`BreakerLayer`] makes.
+///
+/// It refuses in `call` and never in `poll_ready`, where one error would end a `Buffer` for good.
+#[derive(Debug)]
+pub struct Breaker<S> {
+    inner: S,
+    is_inner_ready: bool,
+    circuits: Table<Circuit>,
+    opened: Arc<Notify>,
+    wake: Option<Pin<Box<OwnedNotified>>>,
+}
+
+impl<S: Clone> Clone for Breaker<S> {
+    #[inline]
+    fn clone(&self) -> Self {
+        let (circuits, opened) = (self.circuits.clone(), self.opened.clone());
+        Self { inner: self.inner.clone(), is_inner_ready: false, circuits, opened, wake: None }
+    }
+}
+
+impl<S> Breaker<S> {
+    /// An open circuit refuses without its inner service, so it must not wait for it.
+    fn poll_any_open(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while self
+            .wake
+            .get_or_insert_with(|| Box::pin(self.opened.clone().notified_owned()))
+            .as_mut()
+            .poll(cx)
+            .is_ready()
+        {
+            self.wake = None;
+        }
+        match self.circuits.any(|circuit| circuit.gate.may_be_shut()) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        }
+    }
+}
+
+impl<S, B, ResBody> Service<Request<B>> for Breaker<S>
+where
+    S: Service<Request<B>, Response = Response<ResBody>, Error: Into<BoxError> + 'static> + Clone,
+    ResBody: ResponseBody,
+{
+    type Response = Response<ObservedBody<ResBody, Permit>>;
+    type Error = Error;
+    type Future = BreakerFuture<S, B>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.is_inner_ready = self.inner.poll_ready(cx).map_err(Error::wrap)?.is_ready();
+        if self.is_inner_ready { Poll::Ready(Ok(())) } else { self.poll_any_open(cx).map(Ok) }
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let admission = Circuit::admit(self.circuits.lease(request.uri()), request.extensions());
+        if self.is_inner_ready
+            && let Ok(permit) = admission
+        {
+            return Observed::new(Call::Made { future: self.inner.call(request) }, Some(permit));
+        }
+        // Whatever the inner service has reserved, or queued for, must not stay with this clone.
+        let fresh = self.inner.clone();
+        let inner = mem::replace(&mut self.inner, fresh);
+        match admission {
+            Ok(permit) if permit.is_trial() => {
+                let verdict = Verdict::new(Class::Throttled).with_wait(Some(TRIAL_WAIT));
+                Observed::new(
+                    Call::refused(Error::new(ErrorKind::CircuitOpen, verdict)),
+                    Some(permit),
+                )
+            }
+            Ok(permit) => Observed::new(Call::when_ready(inner, request), Some(permit)),
+            Err(refusal) => Observed::new(Call::refused(refusal), None),
+        }
+    }
+}

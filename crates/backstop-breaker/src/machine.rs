@@ -1,0 +1,274 @@
+//! One circuit's rules. It is given the time, and keeps "open until" in the gate, where failover,
+//! probes and operators can see and change it.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use backstop_core::{Class, Error, ErrorKind, Gate, Reason, Verdict, kit};
+use tokio::time::Instant;
+
+use crate::{BreakerConfig, runs::Runs};
+
+/// Most outages are over within this, so trials come often and requests may wait for them.
+const YOUNG: Duration = Duration::from_secs(10);
+const YOUNG_PAUSE: Duration = Duration::from_millis(900);
+
+/// With nowhere else to go, a trial is let through at least this often.
+const LAST_RESORT: Duration = Duration::from_secs(5);
+
+/// A trial that has kept this many requests out no longer holds its slot.
+const PASSES: u32 = 50;
+
+/// When to ask again while a trial is running.
+pub(crate) const TRIAL_WAIT: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Success,
+    /// Says nothing of the endpoint.
+    Neutral,
+    Failure,
+    BadAccount,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket {
+    pub(crate) number: u64,
+    pub(crate) is_trial: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Machine {
+    config: Arc<BreakerConfig>,
+    gate: Gate,
+    runs: Runs,
+    /// The latest results, if there is a `failure_rate`; `true` for a failure.
+    window: VecDeque<bool>,
+    window_failures: u32,
+    outage: Option<Outage>,
+    /// The first ticket issued since the state last changed.
+    epoch: u64,
+    pub(crate) failures: u64,
+    pub(crate) refused: u64,
+    pub(crate) openings: u64,
+}
+
+#[derive(Debug)]
+struct Outage {
+    reason: Reason,
+    began: Instant,
+    /// When it last opened or let a trial through.
+    last_tried: Instant,
+    pause: Duration,
+    /// The trials that hold a slot, oldest first.
+    trials: VecDeque<u64>,
+    passes: u32,
+    successes: u32,
+}
+
+impl Outage {
+    fn new(reason: Reason, began: Instant, now: Instant, pause: Duration) -> Self {
+        Self {
+            reason,
+            began,
+            last_tried: now,
+            pause,
+            trials: VecDeque::new(),
+            passes: 0,
+            successes: 0,
+        }
+    }
+
+    fn is_young(&self, now: Instant) -> bool {
+        self.reason == Reason::CircuitOpen && now < self.began + YOUNG
+    }
+}
+
+impl Machine {
+    pub(crate) fn new(config: Arc<BreakerConfig>, gate: Gate) -> Self {
+        let (runs, window) = Default::default();
+        Self {
+            config,
+            gate,
+            runs,
+            window,
+            window_failures: 0,
+            outage: None,
+            epoch: 0,
+            failures: 0,
+            refused: 0,
+            openings: 0,
+        }
+    }
+
+    /// Whether a success could change anything.
+    pub(crate) fn needs_successes(&self) -> bool {
+        !self.runs.is_empty() || self.config.failure_rate.is_some()
+    }
+
+    pub(crate) fn failures_in_a_row(&self) -> u32 {
+        self.runs.latest()
+    }
+
+    /// Lets call `number` through, or refuses it. `is_new` is false for a request that has been
+    /// turned away or has failed before.
+    pub(crate) fn admit(
+        &mut self,
+        number: u64,
+        is_new: bool,
+        is_last_resort: bool,
+        now: Instant,
+    ) -> Result<Ticket, Error> {
+        let admission = self.decide(number, is_new, is_last_resort, now);
+        self.refused += u64::from(admission.is_err());
+        admission
+    }
+
+    fn decide(
+        &mut self,
+        number: u64,
+        is_new: bool,
+        is_last_resort: bool,
+        now: Instant,
+    ) -> Result<Ticket, Error> {
+        for (reason, kind) in
+            [(Reason::Drained, ErrorKind::NoEndpoint), (Reason::ForcedOpen, ErrorKind::CircuitOpen)]
+        {
+            if self.gate.shut_until(reason).is_some() {
+                return Err(Error::new(kind, Class::Unsuitable));
+            }
+        }
+        let until = self.follow_gate(now);
+        let (Some(until), Some(outage)) = (until, &mut self.outage) else {
+            return Ok(Ticket { number, is_trial: false });
+        };
+        let forced = is_last_resort
+            .then(|| kit::after(outage.last_tried, LAST_RESORT.max(self.config.open_for)));
+        let due = forced.map_or(until, |forced| forced.min(until));
+        if now < due {
+            return Err(refusal(outage.is_young(now) || !outage.trials.is_empty(), due - now));
+        }
+        if now < until {
+            self.gate.shut(outage.reason, now);
+        }
+        if outage.trials.len() >= self.config.trials as usize {
+            if outage.passes < PASSES && forced.is_none_or(|forced| now < forced) {
+                outage.passes += u32::from(is_new);
+                return Err(refusal(true, TRIAL_WAIT));
+            }
+            outage.trials.pop_front();
+        }
+        outage.trials.push_back(number);
+        (outage.last_tried, outage.passes) = (now, 0);
+        tracing::debug!(endpoint = &**self.gate.name(), "letting a trial through");
+        Ok(Ticket { number, is_trial: true })
+    }
+
+    /// Frees a trial's slot.
+    pub(crate) fn release(&mut self, ticket: Ticket) {
+        if let Some(outage) = &mut self.outage {
+            outage.trials.retain(|&trial| trial != ticket.number);
+        }
+    }
+
+    /// `next` is the first ticket that has yet to be issued.
+    pub(crate) fn record(&mut self, ticket: Ticket, outcome: Outcome, next: u64, now: Instant) {
+        self.failures += u64::from(matches!(outcome, Outcome::Failure | Outcome::BadAccount));
+        self.follow_gate(now);
+        self.release(ticket);
+        if ticket.number < self.epoch
+            || ticket.is_trial != self.outage.is_some()
+            || !self.config.enabled
+        {
+            return;
+        }
+        match (outcome, &mut self.outage) {
+            (Outcome::BadAccount, _) => self.open(Reason::Parked, next, now),
+            (Outcome::Failure, Some(_)) => self.open(Reason::CircuitOpen, next, now),
+            (Outcome::Neutral, Some(_)) => {}
+            (Outcome::Success, Some(outage)) => {
+                outage.successes += 1;
+                if outage.successes >= self.config.success_threshold {
+                    tracing::info!(endpoint = &**self.gate.name(), "the circuit closed");
+                    self.reset(next);
+                }
+            }
+            (Outcome::Success, None) => {
+                self.runs.forget_before(ticket.number);
+                self.note_rate(false);
+            }
+            (Outcome::Failure | Outcome::Neutral, None) => {
+                let failed = outcome == Outcome::Failure;
+                let in_a_row = self.runs.add(ticket.number, failed);
+                if failed && self.note_rate(true) || in_a_row >= self.config.failure_threshold {
+                    self.open(Reason::CircuitOpen, next, now);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn reset(&mut self, next: u64) {
+        self.begin_epoch(next);
+        self.outage = None;
+        self.gate.recover();
+    }
+
+    /// Returns whether the failure rate is reached.
+    fn note_rate(&mut self, failed: bool) -> bool {
+        let Some(rate) = self.config.failure_rate else { return false };
+        self.window.push_back(failed);
+        self.window_failures += u32::from(failed);
+        if self.window.len() > self.config.rate_window as usize {
+            self.window_failures -= u32::from(self.window.pop_front() == Some(true));
+        }
+        f64::from(self.window_failures) / f64::from(self.config.rate_window) >= rate
+    }
+
+    fn open(&mut self, reason: Reason, next: u64, now: Instant) {
+        let (first, most) = match reason {
+            Reason::Parked => (self.config.park_for, self.config.max_park_for),
+            _ => (self.config.open_for, self.config.max_open_for),
+        };
+        let before = self.outage.take();
+        let mut outage =
+            Outage::new(reason, before.as_ref().map_or(now, |before| before.began), now, first);
+        let most = if outage.is_young(now) { most.min(YOUNG_PAUSE) } else { most };
+        if let Some(before) = before.as_ref().filter(|before| before.reason == reason) {
+            outage.pause = kit::doubled(before.pause, 1, most).max(first);
+        }
+        tracing::warn!(endpoint = &**self.gate.name(), pause = ?outage.pause, "the circuit opened: {reason}");
+        self.gate.shut(reason, kit::after(now, outage.pause));
+        if let Some(before) = before.filter(|before| before.reason != reason) {
+            self.gate.lift(before.reason);
+        }
+        self.openings += 1;
+        self.outage = Some(outage);
+        self.begin_epoch(next);
+    }
+
+    fn begin_epoch(&mut self, next: u64) {
+        self.epoch = next;
+        self.runs.forget_before(next);
+        self.window.clear();
+        self.window_failures = 0;
+    }
+
+    /// Takes over what others have written to the gate, and returns when the next trial is due.
+    fn follow_gate(&mut self, now: Instant) -> Option<Instant> {
+        let holds = [Reason::Parked, Reason::CircuitOpen]
+            .map(|reason| Some((reason, self.gate.shut_until(reason)?)));
+        let Some((reason, until)) = holds.into_iter().flatten().next() else {
+            self.outage = None;
+            return None;
+        };
+        if self.outage.as_ref().is_none_or(|outage| outage.reason != reason) {
+            self.outage = Some(Outage::new(reason, now, now, until.saturating_duration_since(now)));
+        }
+        Some(until)
+    }
+}
+
+/// Retry and failover wait out a refusal that is throttled, and give up on one that is not.
+fn refusal(is_worth_waiting: bool, wait: Duration) -> Error {
+    let class = if is_worth_waiting { Class::Throttled } else { Class::Unsuitable };
+    Error::new(ErrorKind::CircuitOpen, Verdict::new(class).with_wait(Some(wait)))
+}

@@ -1,0 +1,63 @@
+use std::collections::BTreeMap;
+
+/// Past this many separate runs, the oldest is forgotten.
+const MAX_RUNS: usize = 4096;
+
+/// Runs of failures in the order that calls were sent.
+///
+/// Counted by completion, the successes of old long calls would break a run, and fast failures
+/// among slow successes would make one. Here a call that is pending is a gap between runs, and a
+/// neutral one joins its neighbours.
+#[derive(Debug, Default)]
+pub(crate) struct Runs {
+    /// By first ticket.
+    runs: BTreeMap<u64, Run>,
+    /// Calls sent before this ticket no longer matter.
+    floor: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    end: u64,
+    failures: u32,
+}
+
+impl Runs {
+    /// Records a failed or neutral call, and returns the failures in its run.
+    pub(crate) fn add(&mut self, ticket: u64, failed: bool) -> u32 {
+        if ticket < self.floor {
+            return 0;
+        }
+        let (mut start, mut run) = (ticket, Run { end: ticket + 1, failures: failed.into() });
+        if let Some(next) = self.runs.remove(&run.end) {
+            run = Run { end: next.end, failures: run.failures.saturating_add(next.failures) };
+        }
+        if let Some((&earlier, before)) =
+            self.runs.range(..ticket).next_back().filter(|(_, before)| before.end == ticket)
+        {
+            (start, run.failures) = (earlier, run.failures.saturating_add(before.failures));
+        }
+        self.runs.insert(start, run);
+        if self.runs.len() > MAX_RUNS {
+            self.runs.pop_first();
+        }
+        run.failures
+    }
+
+    /// Forgets the calls sent before `ticket`: a later one has succeeded, or the state has changed.
+    pub(crate) fn forget_before(&mut self, ticket: u64) {
+        self.floor = self.floor.max(ticket);
+        while let Some(oldest) = self.runs.first_entry().filter(|run| *run.key() < ticket) {
+            oldest.remove();
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    /// The failures in the latest run.
+    pub(crate) fn latest(&self) -> u32 {
+        self.runs.last_key_value().map_or(0, |(_, run)| run.failures)
+    }
+}
