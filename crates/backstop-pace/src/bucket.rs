@@ -1,0 +1,65 @@
+use std::time::Duration;
+
+use backstop_core::kit::Quota;
+use tokio::time::Instant;
+
+/// One part in this many of a server's limit is left unused, since calls overtake one another on
+/// the way and the count can be a little off.
+const RESERVE: u64 = 20;
+
+/// A token bucket.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bucket {
+    tokens: f64,
+    capacity: f64,
+    per_second: f64,
+    updated: Instant,
+}
+
+impl Bucket {
+    /// A full bucket.
+    pub(crate) fn new(capacity: f64, per_second: f64, now: Instant) -> Self {
+        Self { tokens: capacity, capacity, per_second, updated: now }
+    }
+
+    /// The server's bucket as it must be now, given its state when a call arrived at `then`, and
+    /// what has been spent since.
+    pub(crate) fn mirror(quota: &Quota, then: Instant, spent: u64, now: Instant) -> Option<Self> {
+        let limit = quota.limit.unwrap_or(quota.remaining).max(quota.remaining).max(1);
+        let reserve = limit / RESERVE;
+        let refill = match quota.limit {
+            // `remaining` is rounded down, so up to one more token is there than it says.
+            Some(_) => (limit - quota.remaining).checked_sub(1)?.max(1),
+            None => limit,
+        };
+        let per_second =
+            Some(refill as f64 / quota.reset.as_secs_f64()).filter(|rate| rate.is_finite())?;
+        let capacity = (limit - reserve) as f64;
+        let refilled = per_second * now.saturating_duration_since(then).as_secs_f64();
+        let tokens = quota.remaining as f64 - reserve as f64 + refilled - spent as f64;
+        // Calls beyond the limit were refused and took nothing, so the debt has a floor.
+        Some(Self {
+            tokens: tokens.clamp(-(reserve as f64), capacity),
+            capacity,
+            per_second,
+            updated: now,
+        })
+    }
+
+    /// How long until `cost` can be paid. What costs more than the bucket holds needs it full.
+    pub(crate) fn wait(&mut self, cost: u64, now: Instant) -> Duration {
+        let elapsed = now.saturating_duration_since(self.updated).as_secs_f64();
+        self.tokens = self.capacity.min(self.tokens + elapsed * self.per_second);
+        self.updated = self.updated.max(now);
+        let missing = self.capacity.min(cost as f64) - self.tokens;
+        Duration::try_from_secs_f64(missing.max(0.0) / self.per_second).unwrap_or(Duration::MAX)
+    }
+
+    pub(crate) fn take(&mut self, cost: u64) {
+        self.tokens -= self.capacity.min(cost as f64);
+    }
+
+    pub(crate) fn refund(&mut self, cost: u64) {
+        self.tokens = self.capacity.min(self.tokens + cost as f64);
+    }
+}

@@ -1,0 +1,192 @@
+use std::{
+    fmt,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use backstop_core::{
+    BoxError, ConfigError, Error, Gates, Partition, Weight,
+    kit::{self, Table},
+};
+use http::{Extensions, Request, Response};
+use http_body::Body;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::{
+    PaceFuture,
+    pacer::{Claim, Pacer},
+};
+
+backstop_core::config! {
+    /// The settings of a [`PaceLayer`].
+    pub struct PaceConfig {
+        /// With `false`, requests pass straight through. Default: `true`.
+        enabled: bool = true,
+        /// A limit on calls that is known in advance. Default: none.
+        requests_per_minute: Option<u64> = None,
+        /// A limit on the calls' total [`Weight`] that is known in advance. Default: none.
+        tokens_per_minute: Option<u64> = None,
+        /// How much of those limits may be used at once, as the time it takes to earn. Default: 1 s.
+        burst: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(1),
+        /// The longest that one response can hold other requests back. Default: 5 min.
+        max_cooldown: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(300),
+        /// The longest that a request waits for its turn. Default: 60 s.
+        max_wait: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(60),
+        /// The most requests that wait for one origin. Default: 10,000.
+        max_queued: usize = 10_000,
+        /// The most bytes of request bodies that wait for one origin. Default: 512 MiB.
+        max_queued_bytes: u64 = 512 << 20,
+    }
+}
+
+impl PaceConfig {
+    /// Checks the settings, and makes a layer that paces each origin apart.
+    pub fn build(self) -> Result<PaceLayer, ConfigError> {
+        ConfigError::ensure(
+            self.requests_per_minute != Some(0),
+            "requests_per_minute",
+            "must be at least 1",
+        )?;
+        ConfigError::ensure(
+            self.tokens_per_minute != Some(0),
+            "tokens_per_minute",
+            "must be at least 1",
+        )?;
+        ConfigError::ensure(!self.max_cooldown.is_zero(), "max_cooldown", "must be above zero")?;
+        Ok(PaceLayer::new(self, Gates::per_origin(), None))
+    }
+}
+
+type Partitioner = Arc<dyn Fn(&Extensions) -> Partition + Send + Sync>;
+
+/// Holds requests back while their server wants a pause. See the [crate's docs](crate).
+///
+/// All services made by one layer share what it has learned.
+#[derive(Clone)]
+pub struct PaceLayer {
+    config: PaceConfig,
+    pacers: Table<Pacer>,
+    partitioner: Option<Partitioner>,
+}
+
+impl Default for PaceLayer {
+    fn default() -> Self {
+        Self::new(PaceConfig::default(), Gates::per_origin(), None)
+    }
+}
+
+impl PaceLayer {
+    /// The default settings, to change and then build.
+    pub fn builder() -> PaceConfig {
+        PaceConfig::default()
+    }
+
+    /// A layer with the same settings and new state, which keeps its cooldowns in `gates`. Inside
+    /// failover, give it the endpoint's gate.
+    #[must_use]
+    pub fn gates(&self, gates: impl Into<Gates>) -> Self {
+        Self::new(self.config.clone(), gates.into(), self.partitioner.clone())
+    }
+
+    /// Finds each request's partition with `partition`, and not from its [`Partition`] extension.
+    /// Callers who bring their own credentials are kept apart in either case.
+    #[must_use]
+    pub fn partition_by(
+        self,
+        partition: impl Fn(&Extensions) -> Partition + Send + Sync + 'static,
+    ) -> Self {
+        Self { partitioner: Some(Arc::new(partition)), ..self }
+    }
+
+    fn new(config: PaceConfig, gates: Gates, partitioner: Option<Partitioner>) -> Self {
+        let settings = config.clone();
+        Self {
+            config,
+            pacers: Table::new(gates, move |gate| Pacer::new(settings.clone(), gate)),
+            partitioner,
+        }
+    }
+}
+
+impl<S> Layer<S> for PaceLayer {
+    type Service = Pace<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        let pacers = self.config.enabled.then(|| self.pacers.clone());
+        Pace { inner, pacers, partitioner: self.partitioner.clone() }
+    }
+}
+
+/// The service that [`PaceLayer`] makes.
+#[derive(Clone)]
+pub struct Pace<S> {
+    inner: S,
+    pacers: Option<Table<Pacer>>,
+    partitioner: Option<Partitioner>,
+}
+
+impl<S> Pace<S> {
+    #[inline]
+    fn claim<B>(&mut self, request: &Request<B>) -> Option<Claim> {
+        let pacer = self.pacers.as_mut()?.lease(request.uri());
+        let extensions = request.extensions();
+        let mut partition = match &self.partitioner {
+            Some(partition) => partition(extensions),
+            None => extensions.get().copied().unwrap_or_default(),
+        };
+        if pacer.gate.sees_caller_credentials() {
+            partition = kit::caller_partition(partition, request);
+        }
+        Some(Claim {
+            pacer,
+            partition,
+            weight: extensions.get().map_or(0, |&Weight(weight)| weight),
+        })
+    }
+}
+
+impl<S, B, ResBody> Service<Request<B>> for Pace<S>
+where
+    S: Service<Request<B>, Response = Response<ResBody>, Error: Into<BoxError> + 'static>,
+    S: Clone + Send + 'static,
+    B: Body + Send + 'static,
+{
+    type Response = Response<ResBody>;
+    type Error = Error;
+    type Future = PaceFuture<S, B>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::wrap)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let Some(claim) = self.claim(&request) else {
+            return PaceFuture::sent(self.inner.call(request), None);
+        };
+        if !claim.pacer.queue.has_line(claim.partition.0)
+            && let Ok(ticket) = claim.admit(kit::now())
+        {
+            return PaceFuture::sent(self.inner.call(request), Some((claim, ticket)));
+        }
+        // What the inner service has reserved is given up, so that others can use it meanwhile.
+        self.inner = self.inner.clone();
+        let bytes = request.body().size_hint().lower();
+        PaceFuture::waiting(self.inner.clone(), request, bytes, claim)
+    }
+}
+
+impl fmt::Debug for PaceLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PaceLayer").field("config", &self.config).finish_non_exhaustive()
+    }
+}
+
+impl<S: fmt::Debug> fmt::Debug for Pace<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pace").field("inner", &self.inner).finish_non_exhaustive()
+    }
+}

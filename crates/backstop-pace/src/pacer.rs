@@ -1,0 +1,149 @@
+//! One endpoint's lanes, shared between threads.
+
+use std::{collections::HashMap, time::Duration};
+
+use backstop_core::{
+    Class, Error, ErrorKind, Gate, Partition, Verdict,
+    kit::{self, Lease, Queue},
+};
+use http::{HeaderMap, Response};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{
+    PaceConfig,
+    bucket::Bucket,
+    lane::{Lane, Ticket},
+};
+
+/// Past this many partitions of one endpoint, the half that were used longest ago are forgotten.
+/// Their cooldowns are in the gate, and stay.
+const MAX_LANES: usize = 16_384;
+
+/// Timers are no finer than this.
+const MIN_WAIT: Duration = Duration::from_millis(1);
+
+pub(crate) struct Pacer {
+    pub(crate) gate: Gate,
+    pub(crate) queue: Queue,
+    pub(crate) config: PaceConfig,
+    state: Mutex<State>,
+}
+
+struct State {
+    lanes: HashMap<Partition, Lane>,
+    /// The limits that were told in advance, which all partitions share.
+    requests: Option<Bucket>,
+    tokens: Option<Bucket>,
+}
+
+impl State {
+    fn lane(&mut self, partition: Partition, now: Instant) -> &mut Lane {
+        if self.lanes.len() >= MAX_LANES && !self.lanes.contains_key(&partition) {
+            let mut by_use: Vec<_> = self.lanes.drain().collect();
+            by_use.sort_unstable_by_key(|(_, lane)| lane.last_used);
+            self.lanes.extend(by_use.drain(MAX_LANES / 2..));
+        }
+        let lane = self.lanes.entry(partition).or_default();
+        lane.last_used = Some(now);
+        lane
+    }
+
+    fn told(&mut self, weight: u64) -> impl Iterator<Item = (&mut Bucket, u64)> {
+        let requests = self.requests.as_mut().map(|bucket| (bucket, 1));
+        requests.into_iter().chain(self.tokens.as_mut().map(|bucket| (bucket, weight)))
+    }
+}
+
+impl Pacer {
+    pub(crate) fn new(config: PaceConfig, gate: Gate) -> Self {
+        let bucket = |per_minute: u64| {
+            let per_second = per_minute as f64 / 60.0;
+            Bucket::new(
+                (per_second * config.burst.as_secs_f64()).max(1.0),
+                per_second,
+                Instant::now(),
+            )
+        };
+        let (requests, tokens) =
+            (config.requests_per_minute.map(bucket), config.tokens_per_minute.map(bucket));
+        let queue = Queue::new(config.max_queued, config.max_queued_bytes);
+        Self {
+            gate,
+            queue,
+            config,
+            state: Mutex::new(State { lanes: HashMap::new(), requests, tokens }),
+        }
+    }
+}
+
+/// A request's claim on an endpoint's limits.
+pub(crate) struct Claim {
+    pub(crate) pacer: Lease<Pacer>,
+    pub(crate) partition: Partition,
+    pub(crate) weight: u64,
+}
+
+impl Claim {
+    /// Lets the call go, or says why it must wait and for how long.
+    pub(crate) fn admit(&self, now: Instant) -> Result<Ticket, (ErrorKind, Duration)> {
+        let mut state = self.pacer.state.lock();
+        let told = state.told(self.weight).map(|(bucket, cost)| bucket.wait(cost, now)).max();
+        let lane = state.lane(self.partition, now);
+        if let Some(ends) = self.pacer.gate.cooling_until(self.partition, now) {
+            lane.cool(ends, now);
+            return Err((ErrorKind::CoolingDown, ends - now));
+        }
+        let told = told.filter(|wait| !wait.is_zero()).map(|wait| (ErrorKind::RateLimited, wait));
+        let learned = lane.wait(self.weight, now);
+        if let Some((kind, wait)) = told.into_iter().chain(learned).max_by_key(|&(_, wait)| wait) {
+            return Err((kind, wait.max(MIN_WAIT)));
+        }
+        let ticket = lane.admit(self.weight, now);
+        state.told(self.weight).for_each(|(bucket, cost)| bucket.take(cost));
+        Ok(ticket)
+    }
+
+    pub(crate) fn settle<B>(&self, ticket: &Ticket, result: Result<&Response<B>, &Error>) {
+        match result {
+            Ok(response) => self.learn(ticket, Verdict::of(result), response.headers()),
+            Err(error) if error.kind().is_refusal() => {
+                let mut state = self.pacer.state.lock();
+                state.told(ticket.weight).for_each(|(bucket, cost)| bucket.refund(cost));
+                state.lane(self.partition, Instant::now()).refund(ticket);
+            }
+            Err(error) => {
+                if let Some(response) = error.response() {
+                    self.learn(ticket, error.verdict(), response.headers());
+                }
+            }
+        }
+    }
+
+    fn learn(&self, ticket: &Ticket, verdict: Verdict, headers: &HeaderMap) {
+        let Pacer { gate, config, state, .. } = &*self.pacer;
+        let (quotas, now) = (kit::quotas(headers), Instant::now());
+        let mut state = state.lock();
+        let lane = state.lane(self.partition, now);
+        // An error page from a proxy has no limit headers, and that says nothing of the limits.
+        if !quotas.is_empty() || verdict.class() == Class::Success {
+            lane.mirror(ticket, &quotas, config.max_cooldown, now);
+        }
+        let pause = match verdict.class() {
+            Class::Success => return lane.served(),
+            Class::Throttled => lane.throttled(
+                verdict.wait(),
+                gate.cooling_until(self.partition, now).is_some(),
+                now,
+            ),
+            Class::Transient => verdict.wait(),
+            _ => None,
+        };
+        if let Some(pause) = pause.filter(|pause| !pause.is_zero()) {
+            tracing::info!(endpoint = &**gate.name(), ?pause, "cooling down");
+            let ends = kit::after(now, pause.min(config.max_cooldown));
+            gate.cool(self.partition, ends);
+            lane.cool(gate.cooling_until(self.partition, now).unwrap_or(ends), now);
+        }
+    }
+}
