@@ -1,0 +1,128 @@
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use backstop_core::{
+    BoxError, CallKind, Error,
+    kit::{self, End, Lease, Observed, ObservedBody, Observer, ResponseBody},
+};
+use http::Response;
+use pin_project_lite::pin_project;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use crate::{stats::Record, tracker::Call};
+
+/// Follows one call for [`Health`](crate::Health). It moves from the future into the body.
+pub struct Watcher {
+    record: Lease<Record>,
+    call: Call,
+    /// The endpoint's patience when the call was sent.
+    patience: Option<Duration>,
+    latency: Option<Duration>,
+}
+
+impl Watcher {
+    #[inline]
+    pub(crate) fn new(record: Lease<Record>, kind: CallKind, is_repeat: bool) -> Self {
+        let call = record.tracker.lock().begin(kind, is_repeat, kit::now());
+        Self { patience: record.gate.patience(kind), record, call, latency: None }
+    }
+
+    /// The first calls to finish are the quick ones, so patience that has grown since applies too.
+    fn overdue_at(&self) -> Option<Instant> {
+        let patience = self.patience.filter(|_| !self.call.is_overdue)?;
+        Some(kit::after(
+            self.call.started,
+            patience.max(self.record.gate.patience(self.call.kind)?),
+        ))
+    }
+
+    fn check_overdue(&mut self, now: Instant) {
+        if self.overdue_at().is_some_and(|at| at <= now) {
+            tracing::debug!(endpoint = &**self.record.gate.name(), "a call is overdue");
+            self.record.tracker.lock().overdue(&mut self.call, now);
+        }
+    }
+}
+
+impl Observer for Watcher {
+    #[inline]
+    fn output(&mut self) {
+        self.latency = Some(self.call.started.elapsed());
+    }
+
+    fn end(mut self, end: End) {
+        let now = Instant::now();
+        if end == End::Dropped {
+            self.check_overdue(now);
+        }
+        let mut tracker = self.record.tracker.lock();
+        match (end, self.latency) {
+            (End::Success, Some(latency)) => tracker.succeeded(&mut self.call, latency, now),
+            (End::Failure(verdict, _), _) if verdict.class().blames_endpoint() => {
+                tracker.failed(&mut self.call, now)
+            }
+            _ => {}
+        }
+        tracker.leave();
+    }
+}
+
+pin_project! {
+    /// The future of [`Health`](crate::Health).
+    #[derive(Debug)]
+    pub struct HealthFuture<F> {
+        #[pin]
+        inner: Observed<F, Watcher>,
+        #[pin]
+        overdue: Option<Sleep>,
+    }
+}
+
+impl<F> HealthFuture<F> {
+    #[inline]
+    pub(crate) fn new(inner: F, watcher: Watcher) -> Self {
+        Self { inner: Observed::new(inner, Some(watcher)), overdue: None }
+    }
+}
+
+impl<F, B, E> Future for HealthFuture<F>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    B: ResponseBody,
+    E: Into<BoxError> + 'static,
+{
+    type Output = Result<Response<ObservedBody<B, Watcher>>, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let poll = this.inner.as_mut().poll(cx);
+        let Some(watcher) = this.inner.observer() else { return poll };
+        while let Some(at) = watcher.overdue_at() {
+            // A timer that is set too early only costs a second look.
+            if this
+                .overdue
+                .as_ref()
+                .as_pin_ref()
+                .is_none_or(|timer| timer.is_elapsed() && timer.deadline() < at)
+            {
+                this.overdue.set(Some(sleep_until(at)));
+            }
+            if this.overdue.as_mut().as_pin_mut().is_some_and(|timer| timer.poll(cx).is_pending()) {
+                break;
+            }
+            watcher.check_overdue(Instant::now());
+        }
+        poll
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watcher").field("call", &self.call).finish_non_exhaustive()
+    }
+}

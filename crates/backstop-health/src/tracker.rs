@@ -1,0 +1,207 @@
+//! One endpoint's record, and the rules that degrade it. They are given the time.
+
+use std::time::Duration;
+
+use backstop_core::{CallKind, Doubt, Gate};
+use tokio::time::Instant;
+
+use crate::{HealthConfig, ProbeResult, latency::Latencies, marks::Marks};
+
+/// The degrading window is as long as there are calls in flight, within these bounds, so that it
+/// spans about one call's duration at any rate.
+const MIN_WINDOW: usize = 20;
+const MAX_WINDOW: usize = 65_536;
+
+/// The calls that the reported success rate is taken over.
+const RECENT: usize = 100;
+
+/// The weight of a new sample in the moving average.
+const SMOOTHING: f64 = 0.1;
+
+/// One failed probe may be a hiccup.
+const PROBES_IN_A_ROW: u32 = 2;
+
+/// What the tracker needs to know of a call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Call {
+    pub(crate) kind: CallKind,
+    pub(crate) started: Instant,
+    /// How often the endpoint had recovered when it was sent. Older calls are not marked.
+    recoveries: u64,
+    sent_while_degraded: bool,
+    /// Each call is marked once, and a request once however often it is resent.
+    is_marked: bool,
+    pub(crate) is_overdue: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Tracker {
+    pub(crate) config: HealthConfig,
+    gate: Gate,
+    pub(crate) requests: u64,
+    pub(crate) errors: u64,
+    pub(crate) in_flight: usize,
+    pub(crate) consecutive_failures: u32,
+    pub(crate) last_success: Option<Instant>,
+    pub(crate) latency: Option<Duration>,
+    pub(crate) recent: Marks,
+    pub(crate) last_probe: Option<ProbeResult>,
+    failed_probes: u32,
+    window: Marks,
+    latencies: [Latencies; CallKind::COUNT],
+    is_degraded: bool,
+    recoveries: u64,
+}
+
+impl Tracker {
+    pub(crate) fn new(config: HealthConfig, gate: Gate) -> Self {
+        Self {
+            config,
+            recoveries: gate.recoveries(),
+            gate,
+            requests: 0,
+            errors: 0,
+            in_flight: 0,
+            consecutive_failures: 0,
+            last_success: None,
+            latency: None,
+            recent: Marks::default(),
+            last_probe: None,
+            failed_probes: 0,
+            window: Marks::default(),
+            latencies: Default::default(),
+            is_degraded: false,
+        }
+    }
+
+    pub(crate) fn begin(&mut self, kind: CallKind, is_repeat: bool, now: Instant) -> Call {
+        self.follow_gate();
+        self.requests += 1;
+        self.in_flight += 1;
+        let (recoveries, sent_while_degraded) = (self.recoveries, self.is_degraded);
+        Call {
+            kind,
+            started: now,
+            recoveries,
+            sent_while_degraded,
+            is_marked: is_repeat,
+            is_overdue: false,
+        }
+    }
+
+    pub(crate) fn overdue(&mut self, call: &mut Call, now: Instant) {
+        call.is_overdue = true;
+        self.mark(call, true, now);
+    }
+
+    /// Notes a call that is over, whatever came of it.
+    pub(crate) fn leave(&mut self) {
+        self.in_flight -= 1;
+    }
+
+    pub(crate) fn failed(&mut self, call: &mut Call, now: Instant) {
+        self.errors += 1;
+        self.consecutive_failures = self.consecutive_failures.saturating_add(1);
+        self.recent.add(true, RECENT);
+        self.mark(call, true, now);
+    }
+
+    /// `latency` is the time to first output.
+    pub(crate) fn succeeded(&mut self, call: &mut Call, latency: Duration, now: Instant) {
+        self.consecutive_failures = 0;
+        self.last_success = Some(now);
+        self.recent.add(false, RECENT);
+        self.latency =
+            Some(self.latency.map_or(latency, |mean| {
+                mean.mul_f64(1.0 - SMOOTHING) + latency.mul_f64(SMOOTHING)
+            }));
+        if std::mem::take(&mut self.failed_probes) >= PROBES_IN_A_ROW {
+            self.gate.trust(Doubt::Probes);
+        }
+        self.learn(call, latency);
+        self.mark(call, false, now);
+    }
+
+    pub(crate) fn probed(&mut self, result: ProbeResult) {
+        let before = self.last_probe.replace(result);
+        if result == ProbeResult::Failed {
+            self.failed_probes = self.failed_probes.saturating_add(1);
+            if self.failed_probes >= PROBES_IN_A_ROW {
+                self.gate.doubt(Doubt::Probes, 1.0, None);
+            }
+            return;
+        }
+        self.failed_probes = 0;
+        self.gate.trust(Doubt::Probes);
+        if (before, result) == (Some(ProbeResult::Failed), ProbeResult::Passed) {
+            self.gate.offer_trial();
+        }
+    }
+
+    /// Forgets the window once a breaker or an operator has declared the endpoint well.
+    pub(crate) fn follow_gate(&mut self) {
+        let recoveries = self.gate.recoveries();
+        if recoveries != self.recoveries {
+            (self.recoveries, self.consecutive_failures, self.failed_probes) = (recoveries, 0, 0);
+            self.window = Marks::default();
+            self.trust();
+        }
+    }
+
+    fn learn(&mut self, call: &Call, latency: Duration) {
+        let latencies = &mut self.latencies[call.kind as usize];
+        let is_new = !latencies.has_enough();
+        let p95 = match (call.is_overdue && self.is_degraded && !is_new, call.sent_while_degraded) {
+            (false, _) => latencies.add(latency),
+            (true, true) => latencies.add_later(latency),
+            (true, false) => None,
+        };
+        let patience = |usual: Duration| {
+            let scaled =
+                Duration::try_from_secs_f64(usual.as_secs_f64() * self.config.overdue_factor);
+            scaled.unwrap_or(Duration::MAX).max(self.config.min_overdue)
+        };
+        match (p95, self.gate.patience(call.kind)) {
+            (Some(p95), _) => self.gate.set_patience(call.kind, patience(p95)),
+            // A patience borrowed from a faster endpoint must make room for this one's pace.
+            (None, Some(borrowed)) if is_new => {
+                self.gate.set_patience(call.kind, borrowed.max(patience(latency)))
+            }
+            (None, _) => {}
+        }
+    }
+
+    fn mark(&mut self, call: &mut Call, is_bad: bool, now: Instant) {
+        self.follow_gate();
+        if std::mem::replace(&mut call.is_marked, true) || call.recoveries != self.recoveries {
+            return;
+        }
+        self.window.add(is_bad, self.in_flight.clamp(MIN_WINDOW, MAX_WINDOW));
+        // Three plus a tenth is out of reach for an endpoint with a few percent of bad calls.
+        let limit = 3 + self.window.len().max(MIN_WINDOW) / 10;
+        if self.window.bad() >= limit && !self.is_degraded && self.config.degrade {
+            tracing::warn!(endpoint = &**self.gate.name(), "degraded: {}", Doubt::Calls);
+            self.is_degraded = true;
+        } else if self.window.bad() <= limit / 2 {
+            self.trust();
+        }
+        if self.is_degraded {
+            // Being overdue by another endpoint's standard is weaker evidence.
+            let is_borrowed = call.is_overdue && !self.latencies[call.kind as usize].has_enough();
+            let severity =
+                self.window.bad_share().unwrap_or_default() * if is_borrowed { 0.5 } else { 1.0 };
+            self.gate.doubt(Doubt::Calls, severity as f32, None);
+            if is_bad {
+                self.gate.note_bad_call(now);
+            }
+        }
+    }
+
+    fn trust(&mut self) {
+        if std::mem::take(&mut self.is_degraded) {
+            tracing::info!(endpoint = &**self.gate.name(), "no longer degraded");
+            self.latencies.iter_mut().for_each(Latencies::discard_set_aside);
+            self.gate.trust(Doubt::Calls);
+        }
+    }
+}
