@@ -1,0 +1,136 @@
+//! Chooses among endpoints of equal priority.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+
+/// How endpoints of equal priority share the load.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Balance {
+    /// In turn, in proportion to their weights.
+    #[default]
+    RoundRobin,
+    /// The lighter of two picked at random, by latency times calls in flight. An endpoint that has
+    /// just failed is passed over, so failing fast attracts no traffic.
+    LeastLoaded,
+}
+
+/// Deals turns in exact proportion to weights, and spreads each member's turns out.
+#[derive(Debug)]
+pub(crate) struct Rota {
+    /// The running totals of the weights.
+    bounds: Vec<u64>,
+    stride: u64,
+    turn: AtomicU64,
+}
+
+impl Rota {
+    pub(crate) fn new(weights: impl Iterator<Item = u32>) -> Self {
+        let mut total = 0;
+        let bounds: Vec<_> = weights
+            .map(|weight| {
+                total += u64::from(weight);
+                total
+            })
+            .collect();
+        // A stride with no factor in common with the total visits every slot once in a cycle.
+        let golden = if total == bounds.len() as u64 { 1 } else { total * 618 / 1000 };
+        let stride = (golden.max(1)..).find(|&stride| gcd(stride, total) == 1).unwrap_or(1);
+        Self { bounds, stride, turn: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn next(&self) -> usize {
+        let total = self.bounds.last().copied().unwrap_or(1);
+        let slot = u128::from(self.turn.fetch_add(1, Relaxed)) * u128::from(self.stride)
+            % u128::from(total);
+        self.bounds.partition_point(|&bound| u128::from(bound) <= slot)
+    }
+}
+
+fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// The weight of a new latency in the moving average.
+const SMOOTHING: f64 = 0.2;
+
+/// A loser's latency shrinks by this, so that one slow spell is not held against it for ever.
+const FORGIVENESS: f64 = 0.995;
+
+/// After failures in a row, an endpoint sits out 4, 8, ... and at most 128 draws.
+const MAX_BENCH_DOUBLINGS: u32 = 7;
+
+/// What least-loaded balancing knows of one endpoint.
+#[derive(Debug)]
+pub(crate) struct Load {
+    weight: f64,
+    state: Mutex<LoadState>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct LoadState {
+    in_flight: u32,
+    latency: Option<f64>,
+    failures: u32,
+    benched_for: u32,
+}
+
+impl Load {
+    pub(crate) fn new(weight: u32) -> Self {
+        Self { weight: weight.into(), state: Mutex::default() }
+    }
+
+    /// Whether this endpoint should get the call, and not `rival`.
+    pub(crate) fn beats(&self, rival: &Self) -> bool {
+        let (ours, theirs) = (*self.state.lock(), *rival.state.lock());
+        let latencies = ours.latency.zip(theirs.latency).unwrap_or((1.0, 1.0));
+        let cost = |state: LoadState, latency: f64, weight: f64| {
+            latency * f64::from(state.in_flight + 1) / weight
+        };
+        let wins = match (ours.is_benched(), theirs.is_benched()) {
+            (false, true) => true,
+            (true, false) => false,
+            _ => cost(ours, latencies.0, self.weight) <= cost(theirs, latencies.1, rival.weight),
+        };
+        let mut loser = if wins { rival.state.lock() } else { self.state.lock() };
+        loser.benched_for = loser.benched_for.saturating_sub(1);
+        loser.latency = loser.latency.map(|latency| latency * FORGIVENESS);
+        wins
+    }
+
+    pub(crate) fn begin(&self) {
+        self.state.lock().in_flight += 1;
+    }
+
+    pub(crate) fn output(&self, latency: Duration) {
+        let (mut state, latency) = (self.state.lock(), latency.as_secs_f64());
+        state.latency =
+            Some(state.latency.map_or(latency, |mean| mean + SMOOTHING * (latency - mean)));
+    }
+
+    /// `failed` is `None` for a call that says nothing of the endpoint.
+    pub(crate) fn end(&self, failed: Option<bool>) {
+        let mut state = self.state.lock();
+        state.in_flight -= 1;
+        match failed {
+            Some(true) => {
+                state.failures = state.failures.saturating_add(1);
+                state.benched_for = 1 << state.failures.saturating_add(1).min(MAX_BENCH_DOUBLINGS);
+            }
+            Some(false) => (state.failures, state.benched_for) = (0, 0),
+            None => {}
+        }
+    }
+}
+
+impl LoadState {
+    /// Back from the bench it gets one call at a time, until one succeeds.
+    fn is_benched(self) -> bool {
+        self.benched_for > 0 || self.failures > 1 && self.in_flight > 0
+    }
+}

@@ -1,0 +1,161 @@
+use std::{fmt, sync::Arc};
+
+use backstop_core::{ConfigError, Gate, kit::CREDENTIAL_HEADERS};
+use http::{HeaderName, HeaderValue, header};
+
+use crate::target::Target;
+
+/// One place that requests can go: a name, a base URL, and the credentials for it.
+///
+/// A mistake in any of them is reported when the failover is built. Clones share one [`Gate`].
+#[derive(Clone)]
+#[must_use]
+pub struct Endpoint {
+    gate: Gate,
+    /// `None` if requests go to its service unchanged.
+    target: Result<Option<Target>, ConfigError>,
+    pub(crate) priority: Option<u32>,
+    pub(crate) weight: Option<u32>,
+}
+
+impl Endpoint {
+    /// An endpoint at `url`. A request for `/X` goes to `url/X`.
+    pub fn new(name: impl Into<Arc<str>>, url: impl AsRef<str>) -> Self {
+        Self { target: Target::parse(url.as_ref()).map(Some), ..Self::named(name) }
+    }
+
+    /// An endpoint with no URL, for a hand-built service that gets requests unchanged.
+    pub fn named(name: impl Into<Arc<str>>) -> Self {
+        Self { gate: Gate::new(name), target: Ok(None), priority: None, weight: None }
+    }
+
+    /// Sends `Authorization: Bearer key`. White space around the key is dropped.
+    pub fn bearer(self, key: impl AsRef<str>) -> Self {
+        match key.as_ref().trim() {
+            "" => self.credential(header::AUTHORIZATION, ""),
+            key => self.credential(header::AUTHORIZATION, format!("Bearer {key}")),
+        }
+    }
+
+    /// Sends a secret header. An endpoint with a credential of its own never sees the caller's, and
+    /// a 401 or 403 is then its fault.
+    pub fn credential(self, name: impl TryInto<HeaderName>, value: impl AsRef<str>) -> Self {
+        self.set_header(name, value.as_ref(), true)
+    }
+
+    /// Sends a header, in place of the caller's of that name.
+    pub fn header(self, name: impl TryInto<HeaderName>, value: impl AsRef<str>) -> Self {
+        self.set_header(name, value.as_ref(), false)
+    }
+
+    /// Lets callers' own credentials through to this endpoint, if it has none of its own.
+    ///
+    /// Without this they pass only where the request was already addressed to its origin.
+    pub fn forward_credentials(self, forward: bool) -> Self {
+        self.edit("forward_credentials", |target| {
+            target.forwards_credentials = forward;
+            Ok(())
+        })
+    }
+
+    /// Drops `prefix`, such as `/v1`, from the start of each request's path, if it is there.
+    pub fn strip_prefix(self, prefix: &str) -> Self {
+        self.edit("strip_prefix", |target| {
+            ConfigError::ensure(prefix.starts_with('/'), "strip_prefix", "must start with `/`")?;
+            target.strip_prefix = prefix.trim_end_matches('/').into();
+            Ok(())
+        })
+    }
+
+    /// Lower is tried first, and equals share the load.
+    ///
+    /// Endpoints are tried in the order given until a priority, weight or balance is set anywhere.
+    /// From then on, the default is 0.
+    pub fn priority(self, priority: u32) -> Self {
+        Self { priority: Some(priority), ..self }
+    }
+
+    /// Its share of the load among equals, from 1 to 1,000,000. Default: 1.
+    pub fn weight(self, weight: u32) -> Self {
+        Self { weight: Some(weight), ..self }
+    }
+
+    /// Carries on from `earlier`'s gate if both have the same name, URL and headers, so that new
+    /// settings forget no outage and a new key is not left parked.
+    pub fn resume(self, earlier: &Self) -> Self {
+        match self.name() == earlier.name() && self.target == earlier.target {
+            true => Self { gate: earlier.gate.clone(), ..self },
+            false => self,
+        }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.gate.name()
+    }
+
+    /// Its gate, for the layers inside failover and for operators.
+    pub fn gate(&self) -> &Gate {
+        &self.gate
+    }
+
+    /// Reports the first mistake in it, as building a failover would.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        let name = self.name();
+        let is_plain = (1..=128).contains(&name.len())
+            && name.trim() == name
+            && name.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+        let checks = || {
+            ConfigError::ensure(is_plain, "name", "must be 1 to 128 printable ASCII characters")?;
+            let is_weight = self.weight.is_none_or(|weight| (1..=1_000_000).contains(&weight));
+            ConfigError::ensure(is_weight, "weight", "must be from 1 to 1,000,000")?;
+            self.target.as_ref().map(drop).map_err(Clone::clone)
+        };
+        checks().map_err(|error| error.at_endpoint(name))
+    }
+
+    pub(crate) fn target(&self) -> Option<&Target> {
+        self.target.as_ref().ok()?.as_ref()
+    }
+
+    fn set_header(self, name: impl TryInto<HeaderName>, value: &str, is_credential: bool) -> Self {
+        let setting = if is_credential { "key" } else { "header" };
+        self.edit(setting, |target| {
+            let name = name
+                .try_into()
+                .map_err(|_| ConfigError::new(setting, "has a name that no header can have"))?;
+            let mut value = HeaderValue::from_str(value.trim())
+                .map_err(|_| ConfigError::new(setting, "has a control character"))?;
+            let is_credential = is_credential || CREDENTIAL_HEADERS.contains(&name);
+            ConfigError::ensure(!(is_credential && value.is_empty()), setting, "is empty")?;
+            value.set_sensitive(is_credential);
+            target.has_credential |= is_credential;
+            target.headers.retain(|(known, _)| *known != name);
+            target.headers.push((name, value));
+            Ok(())
+        })
+    }
+
+    fn edit(
+        mut self,
+        setting: &'static str,
+        edit: impl FnOnce(&mut Target) -> Result<(), ConfigError>,
+    ) -> Self {
+        self.target = self.target.and_then(|target| {
+            let mut target =
+                target.ok_or(ConfigError::new(setting, "needs an endpoint with a URL"))?;
+            edit(&mut target)?;
+            Ok(Some(target))
+        });
+        self
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint")
+            .field("name", &self.name())
+            .field("target", &self.target)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,91 @@
+//! A request's attempts that are under way: one, or more if it is hedged.
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use backstop_core::{
+    CallKind,
+    kit::{self, Place, Sent},
+};
+use tokio::time::{Instant, timeout_at};
+
+use crate::pool::Pool;
+
+pub(crate) struct Flight<F> {
+    pub(crate) index: usize,
+    pub(crate) sent: Sent,
+    pub(crate) future: Pin<Box<F>>,
+    /// The attempts before it, and the endpoints still untried when it left.
+    pub(crate) made: u32,
+    pub(crate) untried: u32,
+    /// The endpoint's patience when it left, while it may still start a hedge.
+    pub(crate) patience: Option<Duration>,
+}
+
+pub(crate) enum Event<T> {
+    Landed(usize, Sent, T),
+    Overdue,
+}
+
+pub(crate) struct Flights<F> {
+    pub(crate) all: Vec<Flight<F>>,
+    pub(crate) kind: CallKind,
+    pub(crate) is_harmless: bool,
+}
+
+impl<F> Flight<F> {
+    /// As in the health layer, patience that has grown since the call left applies too.
+    fn overdue_at(&self, pool: &Pool, kind: CallKind) -> Option<Instant> {
+        let patience = self.patience?.max(pool.members[self.index].gate.patience(kind)?);
+        Some(kit::after(self.sent.started(), patience))
+    }
+}
+
+impl<F: Future> Flights<F> {
+    /// `place` is given up once an attempt is really under way, and not merely being refused.
+    pub(crate) async fn next(
+        &mut self,
+        pool: &Pool,
+        place: &mut Option<Place>,
+    ) -> Event<F::Output> {
+        loop {
+            let due = self.all.iter().filter_map(|flight| flight.overdue_at(pool, self.kind)).min();
+            let landing = poll_fn(|cx| {
+                let landed = self.poll_landing(pool, cx);
+                place.take_if(|_| landed.is_pending());
+                landed
+            });
+            let landed = match due {
+                None => return landing.await,
+                Some(due) => timeout_at(due, landing).await,
+            };
+            if let Ok(event) = landed {
+                return event;
+            }
+            let (kind, now) = (self.kind, Instant::now());
+            if let Some(flight) = self
+                .all
+                .iter_mut()
+                .find(|flight| flight.overdue_at(pool, kind).is_some_and(|at| at <= now))
+            {
+                flight.patience = None;
+                return Event::Overdue;
+            }
+        }
+    }
+
+    fn poll_landing(&mut self, pool: &Pool, cx: &mut Context<'_>) -> Poll<Event<F::Output>> {
+        for (position, flight) in self.all.iter_mut().enumerate() {
+            let scope = pool.attempt_scope(flight.made, flight.untried, self.is_harmless);
+            if let Poll::Ready(result) = scope.enter(|| flight.future.as_mut().poll(cx)) {
+                let flight = self.all.remove(position);
+                return Poll::Ready(Event::Landed(flight.index, flight.sent, result));
+            }
+        }
+        Poll::Pending
+    }
+}

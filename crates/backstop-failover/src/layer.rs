@@ -1,0 +1,159 @@
+use std::{collections::HashSet, marker::PhantomData, sync::Arc, time::Duration};
+
+use backstop_core::{Budget, Cloned, Collected, ConfigError};
+use tower_layer::Layer;
+
+use crate::{Balance, Endpoint, Failover, Rewrite, RewriteLayer, pool::Pool};
+
+const MAX_ENDPOINTS: usize = 10_000;
+
+backstop_core::config! {
+    /// The settings of a [`FailoverLayer`].
+    pub struct FailoverConfig {
+        /// How endpoints of equal priority share the load. Default: none, and so endpoints are
+        /// tried in the order given, unless they have priorities or weights.
+        balance: Option<Balance> = None,
+        /// When an attempt is overdue, starts another elsewhere and takes the first good answer.
+        /// This can bill twice. It needs a health layer on each endpoint's gate, and applies only
+        /// to requests that are harmless to send twice. Default: no.
+        hedge: bool = false,
+        /// Treats every request as harmless to send twice. Default: no.
+        replayable: bool = false,
+        /// The largest request body to keep for a resend. A larger one is sent once.
+        /// Default: 32 MiB.
+        max_body: usize = 32 << 20,
+        /// The longest that a request waits for an endpoint. Default: 60 s.
+        max_wait: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(60),
+        /// The most requests that wait for an endpoint. Default: 10,000.
+        max_queued: usize = 10_000,
+        /// The most bytes of request bodies that wait for an endpoint. Default: 512 MiB.
+        max_queued_bytes: u64 = 512 << 20,
+    }
+}
+
+impl FailoverConfig {
+    /// Checks the settings and the endpoints, and makes the layer.
+    pub fn build(
+        self,
+        endpoints: impl IntoIterator<Item = Endpoint>,
+    ) -> Result<FailoverLayer, ConfigError> {
+        let endpoints: Arc<[Endpoint]> = endpoints.into_iter().collect();
+        ConfigError::ensure(
+            (1..=MAX_ENDPOINTS).contains(&endpoints.len()),
+            "endpoint",
+            "must be given 1 to 10,000 times",
+        )?;
+        let mut names = HashSet::new();
+        for endpoint in endpoints.iter() {
+            endpoint.check()?;
+            ConfigError::ensure(names.insert(endpoint.name()), "name", "is used twice")
+                .map_err(|error| error.at_endpoint(endpoint.name()))?;
+        }
+        Ok(FailoverLayer {
+            endpoints,
+            config: self,
+            hedges: Budget::default(),
+            each: Bare,
+            resend: PhantomData,
+        })
+    }
+}
+
+/// Spreads calls over endpoints. See the [crate's docs](crate).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct FailoverLayer<E = Bare, R = Collected> {
+    endpoints: Arc<[Endpoint]>,
+    config: FailoverConfig,
+    hedges: Budget,
+    each: E,
+    resend: PhantomData<fn() -> R>,
+}
+
+/// Endpoints with no layers of their own.
+#[derive(Clone, Copy, Debug)]
+pub struct Bare;
+
+/// The layers of each endpoint, from [`FailoverLayer::per_endpoint`].
+#[derive(Clone, Debug)]
+pub struct PerEndpoint<L>(Vec<L>);
+
+impl FailoverLayer {
+    /// Fails over between `endpoints`, with the default settings.
+    pub fn new(endpoints: impl IntoIterator<Item = Endpoint>) -> Result<Self, ConfigError> {
+        Self::builder().build(endpoints)
+    }
+
+    /// The default settings, to change and then build.
+    pub fn builder() -> FailoverConfig {
+        FailoverConfig::default()
+    }
+}
+
+impl<E, R> FailoverLayer<E, R> {
+    /// Gives each endpoint layers of its own, outside its [`RewriteLayer`]. Layers that are given
+    /// the endpoint's [gate](Endpoint::gate) steer the failover.
+    pub fn per_endpoint<L>(
+        self,
+        layers: impl FnMut(&Endpoint) -> L,
+    ) -> FailoverLayer<PerEndpoint<L>, R> {
+        let each = PerEndpoint(self.endpoints.iter().map(layers).collect());
+        FailoverLayer {
+            endpoints: self.endpoints,
+            config: self.config,
+            hedges: self.hedges,
+            each,
+            resend: PhantomData,
+        }
+    }
+
+    /// Keeps request bodies by cloning them, for types such as `String` and `Empty`.
+    pub fn clone_bodies(self) -> FailoverLayer<E, Cloned> {
+        FailoverLayer {
+            endpoints: self.endpoints,
+            config: self.config,
+            hedges: self.hedges,
+            each: self.each,
+            resend: PhantomData,
+        }
+    }
+
+    /// Pays for hedges from the budget of a retry layer outside, and not from one of its own.
+    pub fn hedge_budget(self, budget: &Budget) -> Self {
+        Self { hedges: budget.spend_only(), ..self }
+    }
+
+    /// Fails over between hand-built services. `make` should put the [`RewriteLayer`] that it is
+    /// given somewhere in the endpoint's stack.
+    pub fn services<S: Clone>(
+        &self,
+        mut make: impl FnMut(&Endpoint, RewriteLayer) -> S,
+    ) -> Failover<S, R> {
+        let pool = Arc::new(Pool::new(&self.endpoints, self.config.clone(), self.hedges.clone()));
+        Failover::new(
+            pool,
+            self.endpoints.iter().map(|endpoint| make(endpoint, RewriteLayer::new(endpoint))),
+        )
+    }
+}
+
+impl<S: Clone, R> Layer<S> for FailoverLayer<Bare, R> {
+    type Service = Failover<Rewrite<S>, R>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        self.services(|_, rewrite| rewrite.layer(inner.clone()))
+    }
+}
+
+impl<S: Clone, L: Layer<Rewrite<S>, Service: Clone>, R> Layer<S>
+    for FailoverLayer<PerEndpoint<L>, R>
+{
+    type Service = Failover<L::Service, R>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        let mut layers = self.each.0.iter();
+        self.services(|_, rewrite| {
+            layers.next().expect("each endpoint has its layers").layer(rewrite.layer(inner.clone()))
+        })
+    }
+}

@@ -1,0 +1,202 @@
+//! The endpoints of one failover, and the order in which to try them.
+
+use std::{collections::HashMap, sync::Arc};
+
+use backstop_core::{
+    Availability, Budget, CallKind, Route,
+    kit::{self, Queue, Scope},
+};
+use tokio::time::Instant;
+
+use crate::{
+    Balance, Endpoint, FailoverConfig, Usage,
+    balance::{Load, Rota},
+    usage::Member,
+};
+
+const DEFAULT_ATTEMPTS: u32 = 4;
+
+/// Drawing again spreads an unavailable member's share over the rest of its group.
+const DRAWS: usize = 4;
+
+/// How many endpoints are asked for a patience to lend.
+const LENDERS: usize = 8;
+
+#[derive(Debug)]
+pub(crate) struct Pool {
+    pub(crate) members: Vec<Arc<Member>>,
+    pub(crate) config: FailoverConfig,
+    pub(crate) queue: Queue,
+    pub(crate) hedges: Budget,
+    /// By priority.
+    groups: Vec<Group>,
+    by_name: HashMap<Arc<str>, usize>,
+}
+
+#[derive(Debug)]
+struct Group {
+    members: Vec<usize>,
+    rota: Rota,
+}
+
+pub(crate) struct Pick {
+    pub(crate) index: usize,
+    pub(crate) usage: Option<Usage>,
+}
+
+/// Which endpoints that are not ready a request will go to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Daring {
+    /// None: it is a hedge, or cannot be sent again after a refusal.
+    Untroubled,
+    /// One on trial, or else a degraded one.
+    Trials,
+    /// It may also be a degraded endpoint's canary.
+    Canaries,
+}
+
+impl Pool {
+    pub(crate) fn new(endpoints: &[Endpoint], config: FailoverConfig, hedges: Budget) -> Self {
+        let weight = |index: usize| endpoints[index].weight.unwrap_or(1);
+        let queue = Queue::new(config.max_queued, config.max_queued_bytes);
+        let members = endpoints.iter().enumerate().map(|(index, endpoint)| {
+            queue.watch(endpoint.gate());
+            let load =
+                (config.balance == Some(Balance::LeastLoaded)).then(|| Load::new(weight(index)));
+            Arc::new(Member::new(endpoint.gate().clone(), load))
+        });
+        let members: Vec<_> = members.collect();
+        let by_name = members
+            .iter()
+            .enumerate()
+            .map(|(index, member)| (member.gate.name().clone(), index))
+            .collect();
+
+        let is_listed_in_order =
+            config.balance.is_none() && endpoints.iter().all(|e| e.priority.or(e.weight).is_none());
+        let rank = |index: usize| {
+            if is_listed_in_order { index } else { endpoints[index].priority.unwrap_or(0) as usize }
+        };
+        let mut ranked: Vec<_> = (0..endpoints.len()).collect();
+        ranked.sort_by_key(|&index| rank(index));
+        let groups = ranked.chunk_by(|&a, &b| rank(a) == rank(b));
+        let groups = groups.map(|group| Group {
+            members: group.to_vec(),
+            rota: Rota::new(group.iter().copied().map(weight)),
+        });
+        Self { groups: groups.collect(), members, by_name, config, queue, hedges }
+    }
+
+    pub(crate) fn index_of(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    /// Chooses the first eligible endpoint that will do, or else the least degraded.
+    #[inline]
+    pub(crate) fn pick(
+        &self,
+        route: Option<&Route>,
+        daring: Daring,
+        is_eligible: impl Fn(usize) -> bool,
+    ) -> Option<Pick> {
+        let mut fallback: Option<(f32, usize)> = None;
+        let mut consider = |index: usize| {
+            let member = &self.members[index];
+            if !is_eligible(index) || route.is_some_and(|route| !route.allows(member.gate.name())) {
+                return None;
+            }
+            let will_do = match daring {
+                Daring::Untroubled => member.gate.is_untroubled(),
+                _ if member.gate.is_ready() => true,
+                _ => match member.gate.availability() {
+                    Availability::Ready | Availability::OnTrial { .. } => true,
+                    Availability::Shut { .. } => false,
+                    Availability::Degraded { severity, .. } => {
+                        if let Some(canary) = (daring == Daring::Canaries)
+                            .then(|| member.canary(kit::now()))
+                            .flatten()
+                        {
+                            return Some(Pick { index, usage: Some(canary) });
+                        }
+                        if fallback.is_none_or(|(least, _)| severity < least) {
+                            fallback = Some((severity, index));
+                        }
+                        false
+                    }
+                },
+            };
+            will_do.then(|| self.take(index))
+        };
+        let preferred = route.and_then(|route| {
+            route.preferred().filter_map(|name| self.index_of(name)).find_map(&mut consider)
+        });
+        let chosen = preferred.or_else(|| {
+            self.groups.iter().find_map(|group| match group.members[..] {
+                [only] => consider(only),
+                _ => (0..DRAWS)
+                    .map(|_| self.draw(group))
+                    .chain(group.members.iter().copied())
+                    .find_map(&mut consider),
+            })
+        });
+        chosen.or_else(|| fallback.map(|(_, index)| self.take(index)))
+    }
+
+    #[inline]
+    pub(crate) fn take(&self, index: usize) -> Pick {
+        Pick { index, usage: self.members[index].usage() }
+    }
+
+    fn draw(&self, group: &Group) -> usize {
+        let count = group.members.len();
+        if self.config.balance != Some(Balance::LeastLoaded) {
+            return group.members[group.rota.next()];
+        }
+        let first = fastrand::usize(..count);
+        let (a, b) =
+            (group.members[first], group.members[(first + fastrand::usize(1..count)) % count]);
+        let loads = self.members[a].load.as_ref().zip(self.members[b].load.as_ref());
+        if loads.is_none_or(|(a, b)| a.beats(b)) { a } else { b }
+    }
+
+    /// A backup that has had no traffic has no idea of what is overdue, so it borrows one.
+    pub(crate) fn lend_patience(&self, index: usize, kind: CallKind) {
+        let gate = &self.members[index].gate;
+        let lent = || {
+            self.members.iter().take(LENDERS).filter_map(|member| member.gate.patience(kind)).max()
+        };
+        if let Some(patience) = gate.patience(kind).is_none().then(lent).flatten() {
+            gate.set_patience(kind, patience);
+        }
+    }
+
+    /// How many endpoints the route allows.
+    #[inline]
+    pub(crate) fn allowed(&self, route: Option<&Route>) -> usize {
+        route.map_or(self.members.len(), |route| {
+            self.members.iter().filter(|member| route.allows(member.gate.name())).count()
+        })
+    }
+
+    #[inline]
+    pub(crate) fn cap(&self, scope: &Scope) -> u32 {
+        scope.attempts.unwrap_or_else(|| DEFAULT_ATTEMPTS.max(self.members.len() as u32))
+    }
+
+    /// The scope for an attempt that follows `made` others, with `untried` endpoints to go.
+    #[inline]
+    pub(crate) fn attempt_scope(&self, made: u32, untried: u32, is_harmless: bool) -> Scope {
+        let mut scope = Scope::current();
+        let cap = self.cap(&scope);
+        // A retry layer inside must leave an attempt for each of the other endpoints.
+        scope.attempts = Some(cap.saturating_sub(untried).max(made + 1));
+        scope.is_last_chance = !is_harmless || untried == 0 || made + 1 >= cap;
+        scope.queues_above = true;
+        scope
+    }
+
+    /// The latest that a request which arrives at `now` may wait until.
+    pub(crate) fn give_up(&self, now: Instant) -> Instant {
+        Scope::current().or_deadline(kit::after(now, self.config.max_wait))
+    }
+}

@@ -1,0 +1,155 @@
+use std::{
+    fmt,
+    future::poll_fn,
+    marker::PhantomData,
+    pin::pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+};
+
+use backstop_core::{
+    BoxError, CallKind, Collected, Error, Ledger, Resend,
+    kit::{self, Keeping, Observed, ResponseBody, Sent},
+};
+use http::{Request, Response};
+use http_body::Body;
+use parking_lot::Mutex;
+use tokio::task::coop::unconstrained;
+use tower_service::Service;
+
+use crate::{
+    FailoverBody, FailoverFuture,
+    future::First,
+    pool::{Daring, Pick, Pool},
+    run::Run,
+};
+
+/// The service that [`FailoverLayer`](crate::FailoverLayer) makes.
+///
+/// It is always ready. An endpoint's service is readied only for a request that is going there,
+/// and one that is not ready is passed over.
+pub struct Failover<S, R = Collected> {
+    shared: Arc<Shared<S>>,
+    /// This clone's copy of the service that it used last.
+    recent: Option<(usize, S)>,
+    resend: PhantomData<fn() -> R>,
+}
+
+pub(crate) struct Shared<S> {
+    pub(crate) pool: Arc<Pool>,
+    /// Locked only to be cloned, so that services need not be `Sync`.
+    services: Vec<Mutex<S>>,
+}
+
+impl<S: Clone> Shared<S> {
+    pub(crate) fn service(&self, index: usize) -> S {
+        self.services[index].lock().clone()
+    }
+}
+
+/// Unconstrained, or a task that has used up its budget would find every `Buffer` not ready.
+#[inline]
+pub(crate) fn is_ready_now<S: Service<T>, T>(service: &mut S) -> bool {
+    let readiness = pin!(unconstrained(poll_fn(|cx| service.poll_ready(cx))));
+    matches!(readiness.poll(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(())))
+}
+
+impl<S: Clone, R> Failover<S, R> {
+    pub(crate) fn new(pool: Arc<Pool>, services: impl Iterator<Item = S>) -> Self {
+        let shared = Shared { pool, services: services.map(Mutex::new).collect() };
+        Self { shared: Arc::new(shared), recent: None, resend: PhantomData }
+    }
+
+    /// The endpoint for a request that can go straight out, with nothing to wait or watch for.
+    #[inline]
+    fn pick_ready<B>(&mut self, request: &Request<B>) -> Option<(Pick, &mut S)>
+    where
+        S: Service<Request<B>>,
+    {
+        let (pool, extensions) = (&self.shared.pool, request.extensions());
+        if pool.config.hedge || !pool.queue.is_empty() || extensions.get::<Ledger>().is_some() {
+            return None;
+        }
+        let pick = pool.pick(extensions.get(), Daring::Canaries, |_| true)?;
+        if pick.index > 0 {
+            pool.lend_patience(pick.index, CallKind::of(request));
+        }
+        if self.recent.as_ref().is_none_or(|(index, _)| *index != pick.index) {
+            self.recent = Some((pick.index, self.shared.service(pick.index)));
+        }
+        if !self.recent.as_mut().is_some_and(|(_, service)| is_ready_now(service)) {
+            self.recent = None;
+        }
+        Some((pick, &mut self.recent.as_mut()?.1))
+    }
+}
+
+impl<S, R, B, ResBody> Service<Request<B>> for Failover<S, R>
+where
+    S: Service<
+            Request<B>,
+            Response = Response<ResBody>,
+            Error: Into<BoxError> + 'static,
+            Future: Send,
+        >,
+    S: Clone + Send + 'static,
+    R: Resend<B>,
+    B: Body + Send + 'static,
+    ResBody: ResponseBody + Send + 'static,
+{
+    type Response = Response<FailoverBody<ResBody>>;
+    type Error = Error;
+    type Future = FailoverFuture<S, B, R, ResBody>;
+
+    #[inline]
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let shared = self.shared.clone();
+        let pool = &shared.pool;
+        if pool.config.hedge {
+            pool.hedges.deposit();
+        }
+        let mut keeping = Keeping::new(pool.config.max_body);
+        let kept = match keeping.now::<B, R>(&mut request) {
+            Poll::Ready(Ok(Some(snapshot))) => match self.pick_ready(&request) {
+                Some((pick, service)) => {
+                    let untried = pool.allowed(request.extensions().get()) as u32 - 1;
+                    let is_harmless = pool.config.replayable || snapshot.is_harmless();
+                    let sent = Sent::new(&request, kit::now());
+                    let future = Observed::new(service.call(request), pick.usage);
+                    return FailoverFuture::first(
+                        future,
+                        First { shared, snapshot, index: pick.index, sent, untried, is_harmless },
+                    );
+                }
+                None => Poll::Ready(Ok(Some(snapshot))),
+            },
+            kept => kept,
+        };
+        FailoverFuture::boxed(async move {
+            let snapshot = match kept {
+                Poll::Ready(snapshot) => snapshot?,
+                Poll::Pending => keeping.finish(&mut request).await?,
+            };
+            Run::new(shared, request, snapshot).finish(None).await
+        })
+    }
+}
+
+impl<S, R> Clone for Failover<S, R> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), recent: None, resend: PhantomData }
+    }
+}
+
+impl<S, R> fmt::Debug for Failover<S, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let gates: Vec<_> = self.shared.pool.members.iter().map(|member| &member.gate).collect();
+        f.debug_struct("Failover").field("endpoints", &gates).finish_non_exhaustive()
+    }
+}

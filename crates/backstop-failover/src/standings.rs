@@ -1,0 +1,248 @@
+//! Where one request stands with each endpoint. These rules are given the time.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use backstop_core::{
+    Attempt, Availability, Class, Error, ErrorKind, Partition, Reason, Route, Verdict,
+};
+use tokio::time::Instant;
+
+use crate::pool::{Daring, Pick, Pool};
+
+/// A breaker that opens for no longer than this is worth waiting for.
+const SOON: Duration = Duration::from_secs(1);
+
+/// A request on its last attempt leaves a trial to others for this long.
+const COURTESY: Duration = Duration::from_millis(500);
+
+/// An endpoint's "not now".
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Refusal {
+    pub(crate) kind: ErrorKind,
+    pub(crate) until: Option<Instant>,
+    pub(crate) is_worth_waiting: bool,
+}
+
+impl Refusal {
+    fn patient(kind: ErrorKind, until: Instant) -> Self {
+        Self { kind, until: Some(until), is_worth_waiting: true }
+    }
+
+    pub(crate) fn wait(&self, now: Instant) -> Option<Duration> {
+        self.until.map(|until| until.saturating_duration_since(now))
+    }
+
+    pub(crate) fn error(&self, now: Instant) -> Error {
+        let class = if self.is_worth_waiting { Class::Throttled } else { Class::Unsuitable };
+        Error::new(self.kind, Verdict::new(class).with_wait(self.wait(now)))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Standing {
+    tries: u32,
+    is_ruled_out: bool,
+    may_have_processed: bool,
+    /// The end of a wait that the endpoint stated to this request.
+    told: Option<Instant>,
+    /// It has the request now, or is being readied for it.
+    is_busy: bool,
+    refusal: Option<Refusal>,
+    had_last_resort: bool,
+}
+
+pub(crate) struct Standings {
+    pool: Arc<Pool>,
+    route: Option<Route>,
+    each: Vec<Standing>,
+    /// How many of the ledger's attempts have been taken in.
+    seen: usize,
+    /// On a request's last attempt: the latest that it can wait for others to make the trial.
+    pub(crate) leaves_trials_until: Option<Instant>,
+}
+
+impl Standings {
+    pub(crate) fn new(pool: Arc<Pool>, route: Option<Route>) -> Self {
+        let is_barred = |name: &str| route.as_ref().is_some_and(|route| !route.allows(name));
+        let each = pool.members.iter().map(|member| Standing {
+            is_ruled_out: is_barred(member.gate.name()),
+            ..Standing::default()
+        });
+        Self { each: each.collect(), pool, route, seen: 0, leaves_trials_until: None }
+    }
+
+    pub(crate) fn take_in(&mut self, attempts: &[Attempt]) {
+        for attempt in &attempts[self.seen..] {
+            let Some(index) = attempt.endpoint().and_then(|name| self.pool.index_of(name)) else {
+                continue;
+            };
+            let standing = &mut self.each[index];
+            standing.tries += 1;
+            standing.is_ruled_out |= !attempt.verdict().class().retry_here();
+            standing.may_have_processed |= attempt.may_have_been_processed();
+            standing.told = standing.told.max(attempt.wait_ends());
+        }
+        self.seen = attempts.len();
+    }
+
+    /// Keeps a request with an `Idempotency-Key` to the endpoint that knows the key.
+    pub(crate) fn pin(&mut self) {
+        self.each
+            .iter_mut()
+            .for_each(|standing| standing.is_ruled_out |= !standing.may_have_processed);
+    }
+
+    pub(crate) fn set_busy(&mut self, index: usize, is_busy: bool) {
+        self.each[index].is_busy = is_busy;
+    }
+
+    pub(crate) fn refuse(&mut self, index: usize, refusal: Refusal) {
+        self.each[index].refusal = Some(refusal);
+    }
+
+    pub(crate) fn forget_refusals(&mut self) {
+        self.each
+            .iter_mut()
+            .for_each(|standing| (standing.refusal, standing.had_last_resort) = (None, false));
+    }
+
+    pub(crate) fn untried(&self) -> u32 {
+        self.each
+            .iter()
+            .filter(|standing| standing.tries == 0 && !standing.is_ruled_out && !standing.is_busy)
+            .count() as u32
+    }
+
+    /// Whether any endpoint is left at all.
+    pub(crate) fn has_any(&self) -> bool {
+        self.open_to_us().next().is_some()
+    }
+
+    /// Whether an endpoint that has been tried is worth trying again.
+    pub(crate) fn can_repeat(&self) -> bool {
+        self.open_to_us().any(|index| self.each[index].tries > 0)
+    }
+
+    /// Requests that could go to the same endpoints, on the same terms, share a line.
+    pub(crate) fn line(&self, partition: Partition, now: Instant) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (partition, self.leaves_trials_until.is_some()).hash(&mut hasher);
+        for standing in &self.each {
+            (standing.is_ruled_out, standing.told.is_some_and(|told| now < told)).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+
+    /// Chooses an endpoint, among those that the request has tried least.
+    pub(crate) fn pick(&self, daring: Daring, allows_repeat: bool, now: Instant) -> Option<Pick> {
+        let most =
+            if allows_repeat { self.each.iter().map(|standing| standing.tries).max()? } else { 0 };
+        (0..=most).find_map(|tries| {
+            self.pool.pick(self.route.as_ref(), daring, |index| {
+                let standing = &self.each[index];
+                standing.tries == tries
+                    && !standing.is_ruled_out
+                    && !standing.is_busy
+                    && standing.refusal.is_none()
+                    && self.own_wait(index, now).is_none()
+            })
+        })
+    }
+
+    /// Chooses an endpoint that a breaker has shut, since that breaker may allow an early trial.
+    pub(crate) fn pick_last_resort(&mut self, now: Instant) -> Option<Pick> {
+        let index = self.open_to_us().find(|&index| {
+            let is_breaker_shut = match self.pool.members[index].gate.availability() {
+                Availability::Shut { reason, .. } => {
+                    reason.needs_trial() || reason == Reason::PeerParked
+                }
+                availability => matches!(availability, Availability::OnTrial { .. }),
+            };
+            let standing = &self.each[index];
+            let is_paced =
+                standing.refusal.is_some_and(|refusal| refusal.kind != ErrorKind::CircuitOpen);
+            is_breaker_shut
+                && !is_paced
+                && !standing.had_last_resort
+                && !standing.is_busy
+                && self.own_wait(index, now).is_none()
+        })?;
+        self.each[index].had_last_resort = true;
+        Some(self.pool.take(index))
+    }
+
+    /// The refusal to wait for, or to report: the soonest, of those worth waiting for if any are.
+    pub(crate) fn soonest(&self, now: Instant) -> Option<Refusal> {
+        let refusals = self.open_to_us().filter_map(|index| self.obstacle(index, now));
+        refusals.min_by_key(|refusal| {
+            (!refusal.is_worth_waiting, refusal.until.is_none(), refusal.until)
+        })
+    }
+
+    /// Whether some endpoint is worth another attempt, and after what wait.
+    pub(crate) fn outlook(&self, now: Instant) -> Option<Verdict> {
+        let waits = self.open_to_us().filter_map(|index| match self.obstacle(index, now) {
+            None => Some(None),
+            Some(refusal) => refusal.is_worth_waiting.then(|| refusal.wait(now)),
+        });
+        waits.min().map(|wait| {
+            Verdict::new(if wait.is_some() { Class::Throttled } else { Class::Transient })
+                .with_wait(wait)
+        })
+    }
+
+    /// The endpoints that the request never reached, and why.
+    pub(crate) fn skipped(&self, now: Instant) -> impl Iterator<Item = (Arc<str>, Error)> {
+        let untried = self.open_to_us().filter(|&index| self.each[index].tries == 0);
+        untried.filter_map(move |index| {
+            Some((
+                self.pool.members[index].gate.name().clone(),
+                self.obstacle(index, now)?.error(now),
+            ))
+        })
+    }
+
+    fn open_to_us(&self) -> impl Iterator<Item = usize> {
+        (0..self.each.len()).filter(|&index| !self.each[index].is_ruled_out)
+    }
+
+    /// A wait that binds this request alone.
+    fn own_wait(&self, index: usize, now: Instant) -> Option<Refusal> {
+        if let Some(told) = self.each[index].told.filter(|&told| now < told) {
+            return Some(Refusal::patient(ErrorKind::CoolingDown, told));
+        }
+        let latest = self.leaves_trials_until?;
+        let due = self.pool.members[index]
+            .gate
+            .shut_until(Reason::CircuitOpen)
+            .filter(|&due| due <= now + SOON)?;
+        Some(due + COURTESY)
+            .filter(|&ours| now < ours && ours < latest)
+            .map(|ours| Refusal::patient(ErrorKind::CircuitOpen, ours))
+    }
+
+    fn obstacle(&self, index: usize, now: Instant) -> Option<Refusal> {
+        let shut = || match self.pool.members[index].gate.availability() {
+            Availability::Shut { reason: Reason::Drained, .. } => {
+                Some((ErrorKind::NoEndpoint, None))
+            }
+            Availability::Shut { reason: Reason::ForcedOpen, .. } => {
+                Some((ErrorKind::CircuitOpen, None))
+            }
+            Availability::Shut { until, .. } => Some((ErrorKind::CircuitOpen, Some(until))),
+            _ => None,
+        };
+        self.own_wait(index, now).or(self.each[index].refusal).or_else(|| {
+            let (kind, until) = shut()?;
+            Some(Refusal {
+                kind,
+                until,
+                is_worth_waiting: until.is_some_and(|until| until <= now + SOON),
+            })
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! Addresses a request to one endpoint, with that endpoint's credentials and no others.
+
+use std::fmt;
+
+use backstop_core::{
+    ConfigError, Error,
+    kit::{
+        CREDENTIAL_HEADERS, is_credential_parameter, remove_headers, remove_hop_by_hop, same_origin,
+    },
+};
+use http::{HeaderName, HeaderValue, Request, Uri, Version, header, uri::PathAndQuery};
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Target {
+    pub(crate) base: Uri,
+    pub(crate) strip_prefix: Box<str>,
+    pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
+    pub(crate) has_credential: bool,
+    pub(crate) forwards_credentials: bool,
+}
+
+impl Target {
+    /// The errors never quote the URL, which may hold a key.
+    pub(crate) fn parse(url: &str) -> Result<Self, ConfigError> {
+        let base: Uri = url
+            .trim()
+            .parse()
+            .map_err(|error| ConfigError::new("url", format!("is not a URL: {error}")))?;
+        let authority =
+            base.authority().filter(|_| matches!(base.scheme_str(), Some("http" | "https")));
+        let authority =
+            authority.ok_or(ConfigError::new("url", "must start with http:// or https://"))?;
+        ConfigError::ensure(
+            !authority.as_str().contains('@'),
+            "url",
+            "must not hold a user or password; give a key",
+        )?;
+        ConfigError::ensure(!authority.host().is_empty(), "url", "has no host")?;
+        let has_no_port = authority.as_str() == authority.host();
+        ConfigError::ensure(
+            has_no_port || authority.port_u16().is_some_and(|port| port > 0),
+            "url",
+            "has a bad port",
+        )?;
+        let has_credential = pairs(&base).any(is_credential_parameter);
+        Ok(Self {
+            base,
+            strip_prefix: "".into(),
+            headers: Vec::new(),
+            has_credential,
+            forwards_credentials: false,
+        })
+    }
+
+    pub(crate) fn address<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
+        let keeps_credentials = !self.has_credential
+            && (self.forwards_credentials || same_origin(request.uri(), &self.base));
+        let mut uri = self.base.clone().into_parts();
+        uri.path_and_query = Some(self.path_and_query(request.uri(), keeps_credentials)?);
+        *request.uri_mut() =
+            Uri::from_parts(uri).map_err(|_| Error::bad_request("its URI is not valid"))?;
+        // The version that the request came in with says nothing of what this endpoint speaks.
+        *request.version_mut() = Version::default();
+
+        let headers = request.headers_mut();
+        remove_hop_by_hop(headers);
+        remove_headers(headers, |name, value| {
+            // A stale length would silently truncate a body that a later layer makes longer.
+            let is_stale =
+                [header::HOST, header::CONTENT_LENGTH, header::EXPECT, header::PROXY_AUTHORIZATION]
+                    .contains(name);
+            is_stale
+                || !keeps_credentials && (value.is_sensitive() || CREDENTIAL_HEADERS.contains(name))
+        });
+        for (name, value) in &self.headers {
+            headers
+                .try_insert(name, value.clone())
+                .map_err(|_| Error::bad_request("it has too many headers"))?;
+        }
+        Ok(())
+    }
+
+    fn path_and_query(&self, asked: &Uri, keeps_credentials: bool) -> Result<PathAndQuery, Error> {
+        let path = asked.path();
+        let path = path
+            .strip_prefix(&*self.strip_prefix)
+            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+            .unwrap_or(path);
+        let base = self.base.path().trim_end_matches('/');
+        if !base.is_empty() && climbs(path) {
+            return Err(Error::bad_request("its path leads out of the endpoint's base URL"));
+        }
+        let is_unchanged =
+            asked.path().strip_suffix(path) == Some(base) && self.base.query().is_none();
+        let may_pass = |pair: &&str| keeps_credentials || !is_credential_parameter(pair);
+        if let Some(same) = asked
+            .path_and_query()
+            .filter(|_| is_unchanged && pairs(asked).all(|pair| may_pass(&pair)))
+        {
+            return Ok(same.clone());
+        }
+
+        let mut joined =
+            [base, if base.is_empty() && path.is_empty() { "/" } else { path }].concat();
+        let is_ours = |pair: &&str| pairs(&self.base).any(|ours| name(ours) == name(pair));
+        let query =
+            pairs(asked).filter(may_pass).filter(|pair| !is_ours(pair)).chain(pairs(&self.base));
+        for (index, pair) in query.enumerate() {
+            joined.push(if index == 0 { '?' } else { '&' });
+            joined.push_str(pair);
+        }
+        joined.try_into().map_err(|_| Error::bad_request("its URI is too long or not valid"))
+    }
+}
+
+fn pairs(uri: &Uri) -> impl Iterator<Item = &str> {
+    uri.query().into_iter().flat_map(|query| query.split('&')).filter(|pair| !pair.is_empty())
+}
+
+fn name(pair: &str) -> &str {
+    pair.split_once('=').map_or(pair, |(name, _)| name)
+}
+
+/// Whether a server could read `..` in the path, and so use the endpoint's key outside its base.
+fn climbs(path: &str) -> bool {
+    let has_parent = |path: &str| path.split(['/', '\\']).any(|segment| segment == "..");
+    match path.contains('%') {
+        true => has_parent(
+            &path.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").replace("%5c", "/"),
+        ),
+        false => path.contains("..") && has_parent(path),
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Target").field("authority", &self.base.authority()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,128 @@
+//! One endpoint as failover sees it, and a call's use of it.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use backstop_core::{
+    Class, Gate, SERVED_BY,
+    kit::{self, End, Observer},
+};
+use http::{HeaderValue, Response};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::balance::Load;
+
+/// No canary goes to a degraded endpoint this soon after a bad call.
+const CANARY_PAUSE: Duration = Duration::from_millis(500);
+
+/// A canary that this many requests have passed by no longer holds the next one back.
+const CANARY_PASSES: u32 = 50;
+
+#[derive(Debug)]
+pub(crate) struct Member {
+    pub(crate) gate: Gate,
+    /// Only under least-loaded balancing.
+    pub(crate) load: Option<Load>,
+    header: Option<HeaderValue>,
+    canaries: Mutex<Canaries>,
+}
+
+#[derive(Debug, Default)]
+struct Canaries {
+    latest: u64,
+    is_out: bool,
+    passes: u32,
+}
+
+impl Member {
+    pub(crate) fn new(gate: Gate, load: Option<Load>) -> Self {
+        Self {
+            header: HeaderValue::from_str(gate.name()).ok(),
+            gate,
+            load,
+            canaries: Mutex::default(),
+        }
+    }
+
+    /// Lets a request find out whether a degraded endpoint has recovered, if it is time for one.
+    pub(crate) fn canary(self: &Arc<Self>, now: Instant) -> Option<Usage> {
+        let is_paused = self.gate.last_bad_call().is_some_and(|at| now < at + CANARY_PAUSE);
+        let mut canaries = self.canaries.lock();
+        canaries.passes = canaries.passes.saturating_add(1);
+        if is_paused || canaries.is_out && canaries.passes <= CANARY_PASSES {
+            return None;
+        }
+        *canaries = Canaries { latest: canaries.latest + 1, is_out: true, passes: 0 };
+        Some(Usage::new(self, Some(canaries.latest)))
+    }
+
+    /// `None` where there is nothing to keep track of.
+    #[inline]
+    pub(crate) fn usage(self: &Arc<Self>) -> Option<Usage> {
+        self.load.is_some().then(|| Usage::new(self, None))
+    }
+
+    #[inline]
+    pub(crate) fn sign<B>(&self, response: &mut Response<B>) {
+        if let Some(name) = &self.header {
+            let _too_many_headers = response.headers_mut().try_insert(SERVED_BY, name.clone());
+        }
+    }
+}
+
+/// A call's use of an endpoint of a [`Failover`](crate::Failover). It moves from the future into
+/// the body.
+pub struct Usage {
+    member: Arc<Member>,
+    started: Instant,
+    canary: Option<u64>,
+    failed: Option<bool>,
+}
+
+impl Usage {
+    fn new(member: &Arc<Member>, canary: Option<u64>) -> Self {
+        if let Some(load) = &member.load {
+            load.begin();
+        }
+        Self { member: member.clone(), started: kit::now(), canary, failed: None }
+    }
+}
+
+impl Observer for Usage {
+    fn output(&mut self) {
+        if let Some(load) = &self.member.load {
+            load.output(self.started.elapsed());
+        }
+    }
+
+    fn end(mut self, end: End) {
+        self.failed = match end {
+            End::Success => Some(false),
+            End::Failure(verdict, _)
+                if verdict.class().blames_endpoint() || verdict.class() == Class::Throttled =>
+            {
+                Some(true)
+            }
+            _ => None,
+        };
+    }
+}
+
+/// A pick can be dropped before it is ever sent, so the release is here and not in `end`.
+impl Drop for Usage {
+    fn drop(&mut self) {
+        if let Some(load) = &self.member.load {
+            load.end(self.failed);
+        }
+        if let Some(canary) = self.canary {
+            let mut canaries = self.member.canaries.lock();
+            canaries.is_out &= canaries.latest != canary;
+        }
+    }
+}
+
+impl fmt::Debug for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Usage").field("endpoint", &self.member.gate).finish_non_exhaustive()
+    }
+}
