@@ -1,0 +1,79 @@
+//! The preset: every layer, in the right order.
+
+mod builder;
+mod handle;
+mod member;
+
+use std::{
+    fmt,
+    task::{Context, Poll},
+};
+
+use backstop_core::Error;
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::Full;
+use tower::Service;
+
+pub use self::{
+    builder::{StackBuilder, StackConfig},
+    handle::StackHandle,
+    member::Member,
+};
+use crate::{Body, BoxClient, BoxFuture};
+
+/// An HTTP client with every layer around it. It is a tower `Service`, and cheap to clone.
+///
+/// With endpoints, it fails over between them. With none, requests go where their URIs say, and
+/// each origin has its own breaker, pace and health.
+pub struct Stack<B = Full<Bytes>> {
+    client: BoxClient<B>,
+    handle: StackHandle,
+}
+
+impl<B: Send + 'static> Stack<B> {
+    /// A builder with the default settings and no endpoints.
+    pub fn builder() -> StackBuilder<B> {
+        StackBuilder::default()
+    }
+
+    /// Sends a request.
+    pub fn send(
+        &self,
+        request: Request<B>,
+    ) -> impl Future<Output = Result<Response<Body>, Error>> + Send + use<B> {
+        backstop_core::kit::Call::when_ready(self.clone(), request)
+    }
+
+    /// Reads and controls the endpoints.
+    pub fn handle(&self) -> &StackHandle {
+        &self.handle
+    }
+}
+
+impl<B> Service<Request<B>> for Stack<B> {
+    type Response = Response<Body>;
+    type Error = Error;
+    type Future = BoxFuture;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.handle.start_probes_once();
+        self.client.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<B>) -> BoxFuture {
+        self.client.call(request)
+    }
+}
+
+impl<B> Clone for Stack<B> {
+    fn clone(&self) -> Self {
+        Self { client: self.client.clone(), handle: self.handle.clone() }
+    }
+}
+
+impl<B> fmt::Debug for Stack<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stack").field("endpoints", &self.handle.endpoints()).finish_non_exhaustive()
+    }
+}
