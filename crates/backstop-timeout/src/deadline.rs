@@ -1,4 +1,5 @@
 use std::{
+    mem,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -6,7 +7,7 @@ use std::{
 
 use backstop_core::{
     BoxError, Class, ConfigError, Deadline, Error, ErrorKind,
-    kit::{self, Expiry, Scope},
+    kit::{self, Call, Expiry, Scope},
 };
 use http::Request;
 use pin_project_lite::pin_project;
@@ -20,6 +21,9 @@ use crate::timer::{self, Timer};
 ///
 /// Inner layers see it, and start no wait that would outlast it. A request's own [`Deadline`]
 /// extension applies too, if it is sooner.
+///
+/// The service is always ready, so that the wait for the inner one is within the deadline too.
+/// To shed load, put the limit outside this layer.
 #[derive(Clone, Copy, Debug)]
 pub struct DeadlineLayer {
     limit: Duration,
@@ -43,29 +47,37 @@ impl<S> Layer<S> for DeadlineLayer {
     type Service = WithDeadline<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        WithDeadline { inner, limit: self.limit, half: self.limit / 2 }
+        WithDeadline { inner, is_inner_ready: false, limit: self.limit, half: self.limit / 2 }
     }
 }
 
 /// The service that [`DeadlineLayer`] makes.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct WithDeadline<S> {
     inner: S,
+    is_inner_ready: bool,
     limit: Duration,
     half: Duration,
 }
 
+impl<S: Clone> Clone for WithDeadline<S> {
+    fn clone(&self) -> Self {
+        Self { inner: self.inner.clone(), is_inner_ready: false, ..*self }
+    }
+}
+
 impl<S, B> Service<Request<B>> for WithDeadline<S>
 where
-    S: Service<Request<B>, Error: Into<BoxError> + 'static>,
+    S: Service<Request<B>, Error: Into<BoxError> + 'static> + Clone,
 {
     type Response = S::Response;
     type Error = Error;
-    type Future = DeadlineFuture<S::Future>;
+    type Future = DeadlineFuture<Call<S, Request<B>>>;
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.inner.poll_ready(cx).map_err(Error::wrap)
+        self.is_inner_ready = self.inner.poll_ready(cx).map_err(Error::wrap)?.is_ready();
+        Poll::Ready(Ok(()))
     }
 
     #[inline]
@@ -77,11 +89,15 @@ where
             blames_until: Some(kit::after(now, self.half)),
         };
         let expiry = sooner(ours, request.extensions().get().map(|&Deadline(at)| at));
-        DeadlineFuture {
-            inner: (now < expiry.at).then(|| kit::with_now(now, || self.inner.call(request))),
-            expiry,
-            timer: Timer::default(),
-        }
+        let inner = if self.is_inner_ready && now < expiry.at {
+            Some(Call::Made { future: kit::with_now(now, || self.inner.call(request)) })
+        } else {
+            // Its reservation, or its place in a queue, goes with the request.
+            let fresh = self.inner.clone();
+            let inner = mem::replace(&mut self.inner, fresh);
+            (now < expiry.at).then(|| Call::when_ready(inner, request))
+        };
+        DeadlineFuture { inner, expiry, timer: Timer::default() }
     }
 }
 
