@@ -31,36 +31,57 @@ pin_project! {
     }
 }
 
-impl<S: Service<Request<B>> + Send + 'static, B: Send + 'static> PaceFuture<S, B> {
+impl<S, B> PaceFuture<S, B>
+where
+    S: Service<Request<B>, Error: Into<BoxError> + 'static> + Clone + Send + 'static,
+    B: Send + 'static,
+{
     #[inline]
     pub(crate) fn sent(future: S::Future, admitted: Option<(Claim, Ticket)>) -> Self {
         Self { waiting: None, call: Some(Call::Made { future }), admitted }
     }
 
-    pub(crate) fn waiting(service: S, request: Request<B>, bytes: u64, claim: Claim) -> Self {
+    /// `refused` is `None` for a request that found others waiting.
+    pub(crate) fn waiting(
+        mut service: S,
+        request: Request<B>,
+        bytes: u64,
+        claim: Claim,
+        refused: Option<(ErrorKind, Duration)>,
+    ) -> Self {
         let waiting = async move {
-            let ticket = wait_for_turn(&claim, bytes).await?;
+            if let Some(refused) = refused.filter(|_| Scope::current().queues_above) {
+                return Err(refusal(refused));
+            }
+            let ticket = wait_for_turn(&mut service, &claim, bytes).await?;
             Ok((service, request, claim, ticket))
         };
         Self { waiting: Some(Box::pin(waiting)), call: None, admitted: None }
     }
 }
 
-async fn wait_for_turn(claim: &Claim, bytes: u64) -> Result<Ticket, Error> {
-    let refusal = |(kind, wait): (ErrorKind, Duration)| {
-        Error::new(kind, Verdict::new(Class::Throttled).with_wait(Some(wait)))
-    };
-    let (scope, now) = (Scope::current(), Instant::now());
-    if scope.queues_above {
-        return claim.admit(now).map_err(refusal);
-    }
-    let give_up = scope.or_deadline(kit::after(now, claim.pacer.config.max_wait));
+fn refusal((kind, wait): (ErrorKind, Duration)) -> Error {
+    Error::new(kind, Verdict::new(Class::Throttled).with_wait(Some(wait)))
+}
+
+/// Leaves `service` ready. It is readied first, since a cooldown may begin while it is not.
+async fn wait_for_turn<S, R>(service: &mut S, claim: &Claim, bytes: u64) -> Result<Ticket, Error>
+where
+    S: Service<R, Error: Into<BoxError> + 'static> + Clone,
+{
+    let give_up =
+        Scope::current().or_deadline(kit::after(Instant::now(), claim.pacer.config.max_wait));
     tracing::debug!(endpoint = &**claim.pacer.gate.name(), "waiting for a turn");
     let place = claim.pacer.queue.join(claim.partition.0, bytes, give_up).await?;
     loop {
-        match claim.admit(Instant::now()) {
-            Err((kind, wait)) if place.pause(kind, wait).await => {}
-            admission => return admission.map_err(refusal),
+        kit::ready(service).await?;
+        let (kind, wait) = match claim.admit(Instant::now()) {
+            Ok(ticket) => return Ok(ticket),
+            Err(refused) => refused,
+        };
+        *service = service.clone();
+        if !place.pause(kind, wait).await {
+            return Err(refusal((kind, wait)));
         }
     }
 }
@@ -75,9 +96,9 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some(waiting) = this.waiting {
-            let (service, request, claim, ticket) = ready!(waiting.as_mut().poll(cx))?;
+            let (mut service, request, claim, ticket) = ready!(waiting.as_mut().poll(cx))?;
             (*this.waiting, *this.admitted) = (None, Some((claim, ticket)));
-            this.call.set(Some(Call::when_ready(service, request)));
+            this.call.set(Some(Call::Made { future: service.call(request) }));
         }
         let result = ready!(this.call.as_pin_mut().expect("polled after completion").poll(cx));
         if let Some((claim, ticket)) = this.admitted.take() {
