@@ -189,9 +189,10 @@ impl Pool {
         let mut scope = Scope::current();
         let cap = self.cap(&scope);
         // A retry layer inside must leave an attempt for each of the other endpoints. Beside a
-// hedge it gets none, since neither would see the other's attempts until they had ended.
-let is_hedged = self.config.hedge && is_harmless;
-scope.attempts = Some(if is_hedged { 1 } else { cap.saturating_sub(untried).max(made + 1) });
+        // hedge it gets none, since neither would see the other's attempts until they had ended.
+        let is_hedged = self.config.hedge && is_harmless;
+        scope.attempts =
+            Some(if is_hedged { 1 } else { cap.saturating_sub(untried).max(made + 1) });
         scope.is_last_chance = !is_harmless || untried == 0 || made + 1 >= cap;
         scope.queues_above = true;
         scope
