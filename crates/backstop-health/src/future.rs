@@ -6,7 +6,7 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, CallKind, Error,
+    BoxError, CallKind, Class, Error,
     kit::{self, End, Lease, Observed, ObservedBody, Observer, ResponseBody},
 };
 use http::Response;
@@ -59,11 +59,16 @@ impl Observer for Watcher {
         if end == End::Dropped {
             self.check_overdue(now);
         }
+        #[cfg(feature = "metrics")]
+        self.record.meters.count(end, self.latency);
         let mut tracker = self.record.tracker.lock();
         match (end, self.latency) {
             (End::Success, Some(latency)) => tracker.succeeded(&mut self.call, latency, now),
             (End::Failure(verdict, _), _) if verdict.class().blames_endpoint() => {
                 tracker.failed(&mut self.call, now)
+            }
+            (End::Failure(verdict, _), _) if verdict.class() == Class::Throttled => {
+                tracker.counts.throttled += 1;
             }
             _ => {}
         }

@@ -137,7 +137,11 @@ impl HealthLayer {
 
     fn new(config: HealthConfig, gates: Gates) -> Self {
         let settings = config.clone();
+        #[cfg(feature = "metrics")]
+        let labels = crate::meters::Labels::new(&gates);
         let records = Table::new(gates, move |gate| Record {
+            #[cfg(feature = "metrics")]
+            meters: labels.meters(&gate),
             tracker: Mutex::new(Tracker::new(settings.clone(), gate.clone())),
             gate,
         });

@@ -10,20 +10,33 @@
 //!
 //! let layer = HealthLayer::default();
 //! let handle = layer.handle();
-//! for endpoint in handle.endpoints() {
-//!     println!("{}: {:?}, {} errors", endpoint.name, endpoint.status, endpoint.errors);
-//! }
+//! // Put `layer` around a client and make some calls. Then:
+//! println!("{}", handle.report());
 //! ```
+//!
+//! A [`Monitor`] raises [`Alert`]s and keeps a short history. With the `metrics` feature, calls are
+//! counted and timed through the `metrics` crate; with `serde`, the [`Report`] serializes.
 
+mod alert;
 mod future;
+mod incident;
 mod latency;
 mod layer;
 mod marks;
+#[cfg(feature = "metrics")]
+mod meters;
+#[cfg(feature = "serde")]
+mod millis;
+mod monitor;
 mod probe;
+mod report;
 mod stats;
 mod tracker;
 
+pub use alert::{Alert, AlertConfig, AlertState, Cause};
 pub use future::{HealthFuture, Watcher};
 pub use layer::{Health, HealthConfig, HealthLayer};
+pub use monitor::{Monitor, Sample};
 pub use probe::{ProbeHandle, ProbeResult};
-pub use stats::{EndpointHealth, HealthHandle, Status};
+pub use report::{EndpointHealth, Report, Status};
+pub use stats::HealthHandle;

@@ -1,59 +1,55 @@
 use std::time::Duration;
 
 use backstop_core::{
-    Availability, CircuitState, Doubt, Gate,
+    Availability, Doubt, Gate, Reason,
     kit::{Lease, Table},
 };
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use crate::{ProbeResult, tracker::Tracker};
+use crate::{EndpointHealth, Report, Status, monitor::PERIOD, tracker::Tracker};
 
 /// One endpoint's gate and record.
 pub(crate) struct Record {
     pub(crate) gate: Gate,
     pub(crate) tracker: Mutex<Tracker>,
+    #[cfg(feature = "metrics")]
+    pub(crate) meters: crate::meters::Meters,
 }
 
-/// An endpoint's health in one word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
-pub enum Status {
-    /// It serves as usual.
-    Healthy,
-    /// It serves, but some calls fail, are overdue or are throttled.
-    Degraded,
-    /// It is shut, or its calls or probes keep failing.
-    Unhealthy,
+/// Totals since the record was made.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Counts {
+    pub(crate) requests: u64,
+    pub(crate) successes: u64,
+    pub(crate) errors: u64,
+    /// Errors, with each request counted once however often it was resent.
+    pub(crate) faults: u64,
+    pub(crate) throttled: u64,
+    pub(crate) overdue: u64,
+    /// The longest run of failures of late, kept so that a monitor sees one that is already over.
+    pub(crate) peak_run: Option<(u32, Instant)>,
 }
 
-/// One endpoint's health at one moment.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct EndpointHealth {
-    /// The endpoint's name, or the origin's `host:port`.
-    pub name: String,
-    /// Its health in one word.
-    pub status: Status,
-    /// What its gate says, and why.
-    pub availability: Availability,
-    /// The state of its breaker.
-    pub circuit: CircuitState,
-    /// Calls made, probes apart.
-    pub requests: u64,
-    /// Calls that failed through the endpoint's fault.
-    pub errors: u64,
-    /// Calls under way, with their bodies.
-    pub in_flight: usize,
-    /// The share of successes among the last 100 successes and errors.
-    pub success_rate: Option<f64>,
-    /// The moving average of the time to first output, over successes.
-    pub latency: Option<Duration>,
-    /// Errors since the last success.
-    pub consecutive_failures: u32,
-    /// The time since the last success.
-    pub last_success: Option<Duration>,
-    /// How the last probe went.
-    pub last_probe: Option<ProbeResult>,
+impl Counts {
+    pub(crate) fn note_fault(&mut self, run: u32, now: Instant) {
+        self.faults += 1;
+        if self.peak_run.is_none_or(|(peak, at)| run >= peak || now > at + PERIOD) {
+            self.peak_run = Some((run, now));
+        }
+    }
+
+    pub(crate) fn since(self, earlier: Self) -> Self {
+        Self {
+            requests: self.requests - earlier.requests,
+            successes: self.successes - earlier.successes,
+            errors: self.errors - earlier.errors,
+            faults: self.faults - earlier.faults,
+            throttled: self.throttled - earlier.throttled,
+            overdue: self.overdue - earlier.overdue,
+            peak_run: self.peak_run.filter(|_| self.faults > earlier.faults),
+        }
+    }
 }
 
 /// Reads the health of the endpoints that a [`HealthLayer`](crate::HealthLayer) has seen.
@@ -63,7 +59,17 @@ pub struct HealthHandle(pub(crate) Vec<Table<Record>>);
 impl HealthHandle {
     /// Each endpoint's health.
     pub fn endpoints(&self) -> Vec<EndpointHealth> {
-        self.records().map(|record| record.health()).collect()
+        self.records().map(|record| record.read().0).collect()
+    }
+
+    /// Each endpoint's health, and a word for the whole.
+    pub fn report(&self) -> Report {
+        Report::new(self.endpoints())
+    }
+
+    /// Each endpoint's gate.
+    pub fn gates(&self) -> Vec<Gate> {
+        self.records().map(|record| record.gate.clone()).collect()
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = Lease<Record>> {
@@ -83,32 +89,66 @@ impl FromIterator<Self> for HealthHandle {
 }
 
 impl Record {
-    pub(crate) fn health(&self) -> EndpointHealth {
+    pub(crate) fn read(&self) -> (EndpointHealth, Counts) {
         let mut tracker = self.tracker.lock();
         tracker.follow_gate();
         let availability = self.gate.availability();
-        let status = match availability {
-            _ if tracker.consecutive_failures >= tracker.config.unhealthy_after => {
-                Status::Unhealthy
-            }
-            Availability::Ready if self.gate.is_untroubled() => Status::Healthy,
-            Availability::Ready
-            | Availability::Degraded { doubt: Doubt::Calls | Doubt::Peer, .. } => Status::Degraded,
-            _ => Status::Unhealthy,
-        };
-        EndpointHealth {
+        let (status, reason, back_in) = self.standing(
+            availability,
+            tracker.consecutive_failures,
+            tracker.config.unhealthy_after,
+        );
+        let health = EndpointHealth {
             name: self.gate.name().to_string(),
             status,
+            reason,
+            back_in,
             availability,
             circuit: self.gate.circuit(),
-            requests: tracker.requests,
-            errors: tracker.errors,
+            requests: tracker.counts.requests,
+            errors: tracker.counts.errors,
+            throttled: tracker.counts.throttled,
             in_flight: tracker.in_flight,
             success_rate: tracker.recent.bad_share().map(|bad| 1.0 - bad),
             latency: tracker.latency,
             consecutive_failures: tracker.consecutive_failures,
             last_success: tracker.last_success.map(|at| at.elapsed()),
             last_probe: tracker.last_probe,
-        }
+        };
+        (health, tracker.counts)
+    }
+
+    /// The status, why, and for how long.
+    fn standing(
+        &self,
+        availability: Availability,
+        run: u32,
+        unhealthy_after: u32,
+    ) -> (Status, Option<String>, Option<Duration>) {
+        let left = |until: Instant| until.saturating_duration_since(Instant::now());
+        let cooldown = self.gate.cooldowns().into_iter().map(|(_, until)| until).max();
+        let in_a_row = || format!("its last {run} requests failed");
+        let (status, reason, back_in) = match availability {
+            Availability::Shut { reason, until } => {
+                let is_by_operator = matches!(reason, Reason::Drained | Reason::ForcedOpen);
+                (Status::Unhealthy, reason.to_string(), (!is_by_operator).then(|| left(until)))
+            }
+            Availability::OnTrial { .. } => {
+                let is_parked = self.gate.shut_until(Reason::Parked).is_some();
+                let reason = if is_parked { Reason::Parked } else { Reason::CircuitOpen };
+                (Status::Unhealthy, format!("{reason}; it is on trial"), None)
+            }
+            _ if run >= unhealthy_after => (Status::Unhealthy, in_a_row(), None),
+            Availability::Degraded { doubt: doubt @ Doubt::Probes, .. } => {
+                (Status::Unhealthy, doubt.to_string(), None)
+            }
+            Availability::Degraded { doubt, .. } => (Status::Degraded, doubt.to_string(), None),
+            _ if cooldown.is_some() => {
+                (Status::Degraded, "it asked for a pause".to_owned(), cooldown.map(left))
+            }
+            _ if run > unhealthy_after / 2 => (Status::Degraded, in_a_row(), None),
+            Availability::Ready => return (Status::Healthy, None, None),
+        };
+        (status, Some(reason), back_in)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use backstop_core::{CallKind, Doubt, Gate};
 use tokio::time::Instant;
 
-use crate::{HealthConfig, ProbeResult, latency::Latencies, marks::Marks};
+use crate::{HealthConfig, ProbeResult, latency::Latencies, marks::Marks, stats::Counts};
 
 /// The degrading window is as long as there are calls in flight, within these bounds, so that it
 /// spans about one call's duration at any rate.
@@ -31,6 +31,7 @@ pub(crate) struct Call {
     sent_while_degraded: bool,
     /// Each call is marked once, and a request once however often it is resent.
     is_marked: bool,
+    is_repeat: bool,
     pub(crate) is_overdue: bool,
 }
 
@@ -38,8 +39,7 @@ pub(crate) struct Call {
 pub(crate) struct Tracker {
     pub(crate) config: HealthConfig,
     gate: Gate,
-    pub(crate) requests: u64,
-    pub(crate) errors: u64,
+    pub(crate) counts: Counts,
     pub(crate) in_flight: usize,
     pub(crate) consecutive_failures: u32,
     pub(crate) last_success: Option<Instant>,
@@ -59,8 +59,7 @@ impl Tracker {
             config,
             recoveries: gate.recoveries(),
             gate,
-            requests: 0,
-            errors: 0,
+            counts: Counts::default(),
             in_flight: 0,
             consecutive_failures: 0,
             last_success: None,
@@ -76,7 +75,7 @@ impl Tracker {
 
     pub(crate) fn begin(&mut self, kind: CallKind, is_repeat: bool, now: Instant) -> Call {
         self.follow_gate();
-        self.requests += 1;
+        self.counts.requests += 1;
         self.in_flight += 1;
         let (recoveries, sent_while_degraded) = (self.recoveries, self.is_degraded);
         Call {
@@ -85,12 +84,14 @@ impl Tracker {
             recoveries,
             sent_while_degraded,
             is_marked: is_repeat,
+            is_repeat,
             is_overdue: false,
         }
     }
 
     pub(crate) fn overdue(&mut self, call: &mut Call, now: Instant) {
         call.is_overdue = true;
+        self.counts.overdue += 1;
         self.mark(call, true, now);
     }
 
@@ -100,15 +101,19 @@ impl Tracker {
     }
 
     pub(crate) fn failed(&mut self, call: &mut Call, now: Instant) {
-        self.errors += 1;
-        self.consecutive_failures = self.consecutive_failures.saturating_add(1);
-        self.recent.add(true, RECENT);
+        self.counts.errors += 1;
+        if !call.is_repeat {
+            self.consecutive_failures = self.consecutive_failures.saturating_add(1);
+            self.counts.note_fault(self.consecutive_failures, now);
+            self.recent.add(true, RECENT);
+        }
         self.mark(call, true, now);
     }
 
     /// `latency` is the time to first output.
     pub(crate) fn succeeded(&mut self, call: &mut Call, latency: Duration, now: Instant) {
         self.consecutive_failures = 0;
+        self.counts.successes += 1;
         self.last_success = Some(now);
         self.recent.add(false, RECENT);
         self.latency =
