@@ -26,7 +26,9 @@ pub(crate) struct Rota {
     /// The running totals of the weights.
     bounds: Vec<u64>,
     stride: u64,
-    turn: AtomicU64,
+    /// Resends have turns of their own. If they took the next turn, the one after would come back
+    /// to the endpoint that failed, which would so get more than its share.
+    turns: [AtomicU64; 2],
 }
 
 impl Rota {
@@ -41,13 +43,13 @@ impl Rota {
         // A stride with no factor in common with the total visits every slot once in a cycle.
         let golden = if total == bounds.len() as u64 { 1 } else { total * 618 / 1000 };
         let stride = (golden.max(1)..).find(|&stride| gcd(stride, total) == 1).unwrap_or(1);
-        Self { bounds, stride, turn: AtomicU64::new(0) }
+        Self { bounds, stride, turns: Default::default() }
     }
 
-    pub(crate) fn next(&self) -> usize {
+    pub(crate) fn next(&self, is_first_attempt: bool) -> usize {
         let total = self.bounds.last().copied().unwrap_or(1);
-        let slot = u128::from(self.turn.fetch_add(1, Relaxed)) * u128::from(self.stride)
-            % u128::from(total);
+        let turn = self.turns[usize::from(is_first_attempt)].fetch_add(1, Relaxed);
+        let slot = u128::from(turn) * u128::from(self.stride) % u128::from(total);
         self.bounds.partition_point(|&bound| u128::from(bound) <= slot)
     }
 }
@@ -59,8 +61,12 @@ fn gcd(a: u64, b: u64) -> u64 {
 /// The weight of a new latency in the moving average.
 const SMOOTHING: f64 = 0.2;
 
-/// A loser's latency shrinks by this, so that one slow spell is not held against it for ever.
+/// An idle loser's latency shrinks by this, so that one slow spell is not held against it for ever.
+/// A busy one's does not, or an endpoint that hangs would come to look fast.
 const FORGIVENESS: f64 = 0.995;
+
+/// Keeps calls in flight from being multiplied by zero.
+const LEAST_LATENCY: f64 = 1e-6;
 
 /// After failures in a row, an endpoint sits out 4, 8, ... and at most 128 draws.
 const MAX_BENCH_DOUBLINGS: u32 = 7;
@@ -87,10 +93,12 @@ impl Load {
 
     /// Whether this endpoint should get the call, and not `rival`.
     pub(crate) fn beats(&self, rival: &Self) -> bool {
-        let (ours, theirs) = (*self.state.lock(), *rival.state.lock());
+        // One lock at a time, since another thread may compare the two the other way round.
+        let ours = *self.state.lock();
+        let theirs = *rival.state.lock();
         let latencies = ours.latency.zip(theirs.latency).unwrap_or((1.0, 1.0));
         let cost = |state: LoadState, latency: f64, weight: f64| {
-            latency * f64::from(state.in_flight + 1) / weight
+            latency.max(LEAST_LATENCY) * f64::from(state.in_flight + 1) / weight
         };
         let wins = match (ours.is_benched(), theirs.is_benched()) {
             (false, true) => true,
@@ -99,7 +107,9 @@ impl Load {
         };
         let mut loser = if wins { rival.state.lock() } else { self.state.lock() };
         loser.benched_for = loser.benched_for.saturating_sub(1);
-        loser.latency = loser.latency.map(|latency| latency * FORGIVENESS);
+        if loser.in_flight == 0 {
+            loser.latency = loser.latency.map(|latency| latency * FORGIVENESS);
+        }
         wins
     }
 

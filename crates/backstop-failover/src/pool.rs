@@ -134,7 +134,7 @@ impl Pool {
             self.groups.iter().find_map(|group| match group.members[..] {
                 [only] => consider(only),
                 _ => (0..DRAWS)
-                    .map(|_| self.draw(group))
+                    .map(|_| self.draw(group, daring))
                     .chain(group.members.iter().copied())
                     .find_map(&mut consider),
             })
@@ -147,10 +147,10 @@ impl Pool {
         Pick { index, usage: self.members[index].usage() }
     }
 
-    fn draw(&self, group: &Group) -> usize {
+    fn draw(&self, group: &Group, daring: Daring) -> usize {
         let count = group.members.len();
         if self.config.balance != Some(Balance::LeastLoaded) {
-            return group.members[group.rota.next()];
+            return group.members[group.rota.next(daring == Daring::Canaries)];
         }
         let first = fastrand::usize(..count);
         let (a, b) =
