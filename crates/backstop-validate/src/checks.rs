@@ -8,8 +8,8 @@ type Check<F> = Option<Arc<F>>;
 
 /// The default rules, and the closures added to them through [`ValidateLayer`](crate::ValidateLayer).
 ///
-/// A 2xx JSON body must arrive whole and not be blank. A 2xx event stream must have an event, and
-/// none named `error`.
+/// A 2xx JSON body must arrive whole and not be blank. A 2xx event stream must have an event with
+/// data, and none named `error`.
 #[derive(Clone, Default)]
 #[expect(clippy::type_complexity, reason = "each closure's type is written only here")]
 pub struct Checks {
@@ -59,6 +59,7 @@ impl Judge for Checks {
             None if event.name() == b"error" => {
                 return Err(Flaw::invalid("the stream has an error event"));
             }
+            None if event.data().trim_ascii().is_empty() => Signal::Quiet,
             None => Signal::Output,
         };
         self.has_output |= signal != Signal::Quiet;
@@ -67,6 +68,15 @@ impl Judge for Checks {
         } else {
             signal
         })
+    }
+
+    /// Readers drop such an event, so it is no output. But servers do leave the blank line off an
+    /// error or an end marker.
+    fn unfinished(&mut self, event: &Event<'_>) -> Result<Signal, Flaw> {
+        let had_output = self.has_output;
+        let signal = self.event(event)?;
+        self.has_output = had_output;
+        Ok(if had_output && signal == Signal::Complete { signal } else { Signal::Quiet })
     }
 
     fn end(&mut self) -> Result<(), Flaw> {

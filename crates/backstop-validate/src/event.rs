@@ -23,10 +23,15 @@ impl Format {
         if is("text/event-stream") {
             Some(Self::Sse)
         } else {
-            ["application/x-ndjson", "application/ndjson", "application/jsonl"]
-                .into_iter()
-                .any(is)
-                .then_some(Self::Lines)
+            [
+                "application/x-ndjson",
+                "application/ndjson",
+                "application/jsonl",
+                "application/stream+json",
+            ]
+            .into_iter()
+            .any(is)
+            .then_some(Self::Lines)
         }
     }
 }

@@ -84,7 +84,7 @@ where
             });
         }
         let committed = ready!(this.state.as_mut().expect(DONE).poll_commit(this.config, cx));
-        Poll::Ready(this.state.take().expect(DONE).into_outcome(committed))
+        Poll::Ready(this.state.take().expect(DONE).into_outcome(this.config, committed))
     }
 }
 
@@ -115,7 +115,11 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
         }
     }
 
-    fn into_outcome(self, committed: Result<(), Failure>) -> Outcome<B, J> {
+    fn into_outcome(
+        self,
+        config: &ValidateConfig,
+        committed: Result<(), Failure>,
+    ) -> Outcome<B, J> {
         match (self, committed) {
             (Self::Head(_), _) => unreachable!("the head has come"),
             // A head came, so the request arrived, whatever the body's error looks like.
@@ -139,7 +143,10 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
                 Ok(Response::from_parts(head, ValidateBody(Kind::Stream(stream))))
             }
             (Self::Body { head, body, mut judge, .. }, Ok(())) => {
-                let finding = match (body.is_whole(), head.status.is_success()) {
+                let is_success = head.status.is_success();
+                // A body over the cap may have come whole too, but only by luck of its chunks.
+                let cap = if is_success { config.max_body } else { MAX_ERROR_BODY };
+                let finding = match (body.is_whole() && body.held().len() <= cap, is_success) {
                     (true, _) => judge.body(&head, body.held()),
                     (false, false) => judge.body(&head, &[]),
                     (false, true) => Ok(()),

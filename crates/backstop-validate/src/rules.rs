@@ -36,6 +36,12 @@ pub trait Judge {
         Ok(Signal::Output)
     }
 
+    /// Judges the event that a stream of server-sent events ended in, with no blank line after it
+    /// and no [`Signal::Complete`] before it. It may be cut short, so by default it is ignored.
+    fn unfinished(&mut self, _event: &Event<'_>) -> Result<Signal, Flaw> {
+        Ok(Signal::Quiet)
+    }
+
     /// Judges a stream that has ended cleanly with no [`Signal::Complete`].
     fn end(&mut self) -> Result<(), Flaw> {
         Ok(())

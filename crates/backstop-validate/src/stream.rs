@@ -119,12 +119,12 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
             };
             self.keep_unfinished(chunk.split_to(end))?;
             let event = mem::take(&mut self.unfinished).into_bytes();
-            self.judge(&event)?;
+            self.judge(&event, J::event)?;
             self.held.push(event, 0);
         }
         let (mut good, mut verdict) = (0, Ok(()));
         while let Some(length) = self.splitter.find_end(&chunk[good..]) {
-            verdict = self.judge(&chunk[good..good + length]);
+            verdict = self.judge(&chunk[good..good + length], J::event);
             if verdict.is_err() {
                 break;
             }
@@ -150,12 +150,17 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
         }
     }
 
-    fn judge(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.check_size(bytes.len())?;
+    fn judge(
+        &mut self,
+        bytes: &[u8],
+        rule: impl FnOnce(&mut J, &Event<'_>) -> Result<Signal, Flaw>,
+    ) -> Result<(), Failure> {
+        // The LF of a last CRLF never counts, since it may come in a chunk of its own.
+        self.check_size(bytes.len() - usize::from(bytes.ends_with(b"\r\n")))?;
         let signal = match Event::parse(self.splitter.format, bytes) {
             None => Signal::Quiet,
             Some(event) => {
-                let signal = self.judge.event(&event);
+                let signal = rule(&mut self.judge, &event);
                 signal.map_err(|flaw| Failure::Flaw(flaw, Bytes::copy_from_slice(event.data())))?
             }
         };
@@ -173,10 +178,17 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
 
     fn end(&mut self) -> Result<(), Failure> {
         self.source = None;
-        let last = mem::take(&mut self.unfinished).into_bytes();
-        // A last line needs no line end, but readers of SSE drop an unfinished event.
-        if self.splitter.format == Format::Lines {
-            self.judge(&last)?;
+        let mut last = mem::take(&mut self.unfinished).into_bytes();
+        // A stream that has ended has no need to commit for lack of room.
+        self.room = self.room.map(|_| usize::MAX);
+        match self.splitter.format {
+            // A last line needs no line end.
+            Format::Lines => {
+                self.judge(&last, J::event)?;
+                self.held.push(mem::take(&mut last), 0);
+            }
+            Format::Sse if self.progress.is_complete() => {}
+            Format::Sse => self.judge(&last, J::unfinished)?,
         }
         if !self.progress.is_complete() {
             self.judge.end().map_err(|flaw| Failure::Flaw(flaw, Bytes::new()))?;
