@@ -5,6 +5,15 @@ use http::{HeaderName, HeaderValue, header};
 
 use crate::target::Target;
 
+/// These are kept as secret as a key, but are none: the caller may still have to bring one.
+const NOT_KEYS: [&str; 5] = [
+    "proxy-authorization",
+    "openai-organization",
+    "openai-project",
+    "anthropic-workspace-id",
+    "x-goog-user-project",
+];
+
 /// One place that requests can go: a name, a base URL, and the credentials for it.
 ///
 /// A mistake in any of them is reported when the failover is built. Clones share one [`Gate`].
@@ -19,7 +28,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// An endpoint at `url`. A request for `/X` goes to `url/X`.
+    /// An endpoint at `url`. A request for `/X` goes to `url/X`, and one for `/` to `url`.
     pub fn new(name: impl Into<Arc<str>>, url: impl AsRef<str>) -> Self {
         Self { target: Target::parse(url.as_ref()).map(Some), ..Self::named(name) }
     }
@@ -38,7 +47,8 @@ impl Endpoint {
     }
 
     /// Sends a secret header. An endpoint with a credential of its own never sees the caller's, and
-    /// a 401 or 403 is then its fault.
+    /// a 401 or 403 is then its fault. The other endpoints too take a caller's header of this name
+    /// for a credential.
     pub fn credential(self, name: impl TryInto<HeaderName>, value: impl AsRef<str>) -> Self {
         self.set_header(name, value.as_ref(), true)
     }
@@ -126,10 +136,13 @@ impl Endpoint {
                 .map_err(|_| ConfigError::new(setting, "has a name that no header can have"))?;
             let mut value = HeaderValue::from_str(value.trim())
                 .map_err(|_| ConfigError::new(setting, "has a control character"))?;
-            let is_credential = is_credential || CREDENTIAL_HEADERS.contains(&name);
-            ConfigError::ensure(!(is_credential && value.is_empty()), setting, "is empty")?;
-            value.set_sensitive(is_credential);
-            target.has_credential |= is_credential;
+            let is_framing = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].contains(&name);
+            ConfigError::ensure(!is_framing, setting, "must not set the length of a body")?;
+            let is_secret = is_credential || CREDENTIAL_HEADERS.contains(&name);
+            ConfigError::ensure(!(is_secret && value.is_empty()), setting, "is empty")?;
+            value.set_sensitive(is_secret);
+            target.has_credential |=
+                is_credential || is_secret && !NOT_KEYS.contains(&name.as_str());
             target.headers.retain(|(known, _)| *known != name);
             target.headers.push((name, value));
             Ok(())

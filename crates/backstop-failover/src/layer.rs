@@ -132,7 +132,8 @@ impl<E, R> FailoverLayer<E, R> {
         let pool = Arc::new(Pool::new(&self.endpoints, self.config.clone(), self.hedges.clone()));
         Failover::new(
             pool,
-            self.endpoints.iter().map(|endpoint| make(endpoint, RewriteLayer::new(endpoint))),
+            RewriteLayer::for_each(&self.endpoints)
+                .map(|(endpoint, rewrite)| make(endpoint, rewrite)),
         )
     }
 }

@@ -1,11 +1,13 @@
 use std::{
+    collections::HashSet,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use backstop_core::{BoxError, Class, Error, Verdict, kit::Call};
-use http::{Request, Response, StatusCode};
+use http::{HeaderName, Request, Response, StatusCode};
+use http_body::Body;
 use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
@@ -20,16 +22,28 @@ use crate::{Endpoint, target::Target};
 #[derive(Clone, Debug)]
 #[must_use = "without it, requests do not get the endpoint's URL or credentials"]
 pub struct RewriteLayer {
-    target: Option<Arc<Target>>,
+    addressee: Option<Arc<Addressee>>,
+}
+
+#[derive(Debug)]
+struct Addressee {
+    target: Target,
+    /// The headers that any of the endpoints takes a credential in.
+    secrets: Arc<HashSet<HeaderName>>,
 }
 
 impl RewriteLayer {
-    pub(crate) fn new(endpoint: &Endpoint) -> Self {
-        let target = endpoint.target().cloned().map(Arc::new);
-        endpoint.gate().set_sees_caller_credentials(
-            target.as_ref().is_none_or(|target| !target.has_credential),
-        );
-        Self { target }
+    /// A layer for each of the endpoints of one failover.
+    pub(crate) fn for_each(endpoints: &[Endpoint]) -> impl Iterator<Item = (&Endpoint, Self)> {
+        let secrets = endpoints.iter().filter_map(Endpoint::target).flat_map(Target::own_secrets);
+        let secrets = Arc::new(secrets.cloned().collect::<HashSet<_>>());
+        endpoints.iter().map(move |endpoint| {
+            let target = endpoint.target().cloned();
+            let sees_callers = target.as_ref().is_none_or(|target| !target.has_credential);
+            endpoint.gate().set_sees_caller_credentials(sees_callers);
+            let addressee = target.map(|target| Addressee { target, secrets: secrets.clone() });
+            (endpoint, Self { addressee: addressee.map(Arc::new) })
+        })
     }
 }
 
@@ -37,7 +51,7 @@ impl<S> Layer<S> for RewriteLayer {
     type Service = Rewrite<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Rewrite { inner, target: self.target.clone() }
+        Rewrite { inner, addressee: self.addressee.clone() }
     }
 }
 
@@ -45,12 +59,13 @@ impl<S> Layer<S> for RewriteLayer {
 #[derive(Clone, Debug)]
 pub struct Rewrite<S> {
     inner: S,
-    target: Option<Arc<Target>>,
+    addressee: Option<Arc<Addressee>>,
 }
 
 impl<S, B, ResBody> Service<Request<B>> for Rewrite<S>
 where
     S: Service<Request<B>, Response = Response<ResBody>, Error: Into<BoxError> + 'static>,
+    B: Body,
 {
     type Response = Response<ResBody>;
     type Error = Error;
@@ -63,7 +78,7 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let Some(target) = &self.target else {
+        let Some(Addressee { target, secrets }) = self.addressee.as_deref() else {
             return RewriteFuture {
                 call: Call::Made { future: self.inner.call(request) },
                 owns_credential: false,
@@ -79,7 +94,7 @@ where
             http.response.status_code = Empty,
             error.type = Empty,
         );
-        let call = match target.address(&mut request) {
+        let call = match target.address(&mut request, secrets) {
             Ok(()) => Call::Made { future: self.inner.call(request) },
             Err(error) => Call::refused(error),
         };

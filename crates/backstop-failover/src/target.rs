@@ -1,6 +1,6 @@
 //! Addresses a request to one endpoint, with that endpoint's credentials and no others.
 
-use std::fmt;
+use std::{borrow::Cow, collections::HashSet, fmt};
 
 use backstop_core::{
     ConfigError, Error,
@@ -9,6 +9,8 @@ use backstop_core::{
     },
 };
 use http::{HeaderName, HeaderValue, Request, Uri, Version, header, uri::PathAndQuery};
+use http_body::Body;
+use percent_encoding::percent_decode_str;
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Target {
@@ -42,7 +44,7 @@ impl Target {
             "url",
             "has a bad port",
         )?;
-        let has_credential = pairs(&base).any(is_credential_parameter);
+        let has_credential = pairs(&base).any(is_credential);
         Ok(Self {
             base,
             strip_prefix: "".into(),
@@ -52,7 +54,18 @@ impl Target {
         })
     }
 
-    pub(crate) fn address<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
+    /// The names of its secret headers, apart from the well-known ones.
+    pub(crate) fn own_secrets(&self) -> impl Iterator<Item = &HeaderName> {
+        let secrets = self.headers.iter().filter(|(_, value)| value.is_sensitive());
+        secrets.map(|(name, _)| name).filter(|name| !CREDENTIAL_HEADERS.contains(name))
+    }
+
+    /// `secrets` are the [`own_secrets`](Self::own_secrets) of all the endpoints.
+    pub(crate) fn address<B: Body>(
+        &self,
+        request: &mut Request<B>,
+        secrets: &HashSet<HeaderName>,
+    ) -> Result<(), Error> {
         let keeps_credentials = !self.has_credential
             && (self.forwards_credentials || same_origin(request.uri(), &self.base));
         let mut uri = self.base.clone().into_parts();
@@ -62,15 +75,18 @@ impl Target {
         // The version that the request came in with says nothing of what this endpoint speaks.
         *request.version_mut() = Version::default();
 
+        let has_no_body = request.body().is_end_stream();
         let headers = request.headers_mut();
         remove_hop_by_hop(headers);
-        remove_headers(headers, |name, value| {
-            // A stale length would silently truncate a body that a later layer makes longer.
-            let is_stale =
-                [header::HOST, header::CONTENT_LENGTH, header::EXPECT, header::PROXY_AUTHORIZATION]
-                    .contains(name);
-            is_stale
-                || !keeps_credentials && (value.is_sensitive() || CREDENTIAL_HEADERS.contains(name))
+        remove_headers(headers, |name, value| match *name {
+            // A stale length would silently truncate a body that a later layer makes longer. But
+            // clients state none for an empty body, and some servers insist on one.
+            header::CONTENT_LENGTH => !(has_no_body && value == "0"),
+            header::HOST | header::EXPECT | header::PROXY_AUTHORIZATION => true,
+            _ if keeps_credentials => false,
+            _ => {
+                value.is_sensitive() || CREDENTIAL_HEADERS.contains(name) || secrets.contains(name)
+            }
         });
         for (name, value) in &self.headers {
             headers
@@ -82,17 +98,18 @@ impl Target {
 
     fn path_and_query(&self, asked: &Uri, keeps_credentials: bool) -> Result<PathAndQuery, Error> {
         let path = asked.path();
-        let path = path
-            .strip_prefix(&*self.strip_prefix)
-            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
-            .unwrap_or(path);
-        let base = self.base.path().trim_end_matches('/');
-        if !base.is_empty() && climbs(path) {
+        let path =
+            path.strip_prefix(&*self.strip_prefix).filter(|rest| is_rooted(rest)).unwrap_or(path);
+        let (base, path) = match asked.path() {
+            "/" => (self.base.path(), ""),
+            _ => (self.base.path().trim_end_matches('/'), path),
+        };
+        if !is_rooted(path) || !base.is_empty() && climbs(path) {
             return Err(Error::bad_request("its path leads out of the endpoint's base URL"));
         }
         let is_unchanged =
             asked.path().strip_suffix(path) == Some(base) && self.base.query().is_none();
-        let may_pass = |pair: &&str| keeps_credentials || !is_credential_parameter(pair);
+        let may_pass = |pair: &&str| keeps_credentials || !is_credential(pair);
         if let Some(same) = asked
             .path_and_query()
             .filter(|_| is_unchanged && pairs(asked).all(|pair| may_pass(&pair)))
@@ -117,19 +134,25 @@ fn pairs(uri: &Uri) -> impl Iterator<Item = &str> {
     uri.query().into_iter().flat_map(|query| query.split('&')).filter(|pair| !pair.is_empty())
 }
 
-fn name(pair: &str) -> &str {
-    pair.split_once('=').map_or(pair, |(name, _)| name)
+/// A parameter's name, as a server reads it.
+fn name(pair: &str) -> Cow<'_, str> {
+    percent_decode_str(pair.split_once('=').map_or(pair, |(name, _)| name)).decode_utf8_lossy()
+}
+
+fn is_credential(pair: &str) -> bool {
+    is_credential_parameter(&name(pair))
+}
+
+/// Anything else would run on into the last segment of the base URL, or into its host.
+fn is_rooted(path: &str) -> bool {
+    path.is_empty() || path.starts_with('/')
 }
 
 /// Whether a server could read `..` in the path, and so use the endpoint's key outside its base.
+/// Some take `\` for `/`, and some drop what follows a `;`.
 fn climbs(path: &str) -> bool {
-    let has_parent = |path: &str| path.split(['/', '\\']).any(|segment| segment == "..");
-    match path.contains('%') {
-        true => has_parent(
-            &path.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").replace("%5c", "/"),
-        ),
-        false => path.contains("..") && has_parent(path),
-    }
+    let path = percent_decode_str(path).decode_utf8_lossy();
+    path.contains("..") && path.split(['/', '\\', ';']).any(|segment| segment == "..")
 }
 
 impl fmt::Debug for Target {
