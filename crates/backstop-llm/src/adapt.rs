@@ -1,0 +1,162 @@
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use backstop_core::{BoxError, Error, Partition, kit::Call};
+use backstop_validate::{Validate, ValidateLayer};
+use bytes::Bytes;
+use http::{Extensions, HeaderValue, Request, Uri, header};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::{
+    Dialect, LlmRules,
+    api::{Operation, Purpose},
+    chain::Choice,
+    providers::Upstream,
+    request::{Analysis, Changes},
+};
+
+const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// A request extension that limits the output, in whichever field each endpoint reads.
+///
+/// A limit in the body outranks it, and it outranks a chain's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TokenLimit(pub u64);
+
+/// Fits each attempt to one endpoint, judges its answer and counts what it cost.
+///
+/// It writes in the model and a chain's settings, and leaves every other byte as it was. Make one
+/// with [`Providers::adapt`](crate::Providers::adapt), and put it right around the endpoint's client.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct AdaptLayer {
+    pub(crate) upstream: Arc<Upstream>,
+    validate: ValidateLayer,
+}
+
+impl AdaptLayer {
+    pub(crate) fn new(upstream: Arc<Upstream>) -> Self {
+        Self { upstream, validate: ValidateLayer::default() }
+    }
+
+    /// Takes the limits on what is held from `validate`.
+    pub fn limits(self, validate: ValidateLayer) -> Self {
+        Self { validate, ..self }
+    }
+
+    /// The rate-limit partition of a request with these extensions: the model that reaches this
+    /// endpoint. Give it to the pace layer's `partition_by`.
+    pub fn partition(&self, extensions: &Extensions) -> Partition {
+        let Some(analysis) = Analysis::of(extensions) else { return Partition::default() };
+        let model =
+            self.upstream.model(analysis, extensions).map(Partition::named).unwrap_or_default();
+        match analysis.operation.purpose {
+            // Token counts have limits of their own.
+            Purpose::CountTokens => model.and("count"),
+            _ => model,
+        }
+    }
+}
+
+impl Upstream {
+    pub(crate) fn changes<'a>(
+        &'a self,
+        analysis: &Analysis,
+        extensions: &'a Extensions,
+    ) -> Changes<'a> {
+        let model = self.model_override(analysis, extensions);
+        if analysis.operation.purpose != Purpose::Generate {
+            return Changes { model, ..Changes::default() };
+        }
+        let chain = extensions.get::<Choice>().map(|choice| &choice.chain);
+        let limit = extensions.get().map(|&TokenLimit(limit)| limit).or_else(|| chain?.max_tokens);
+        analysis.unset_only(Changes {
+            model,
+            token_limit: limit.map(|limit| (self.limit_field(), limit)),
+            temperature: chain.and_then(|chain| chain.temperature),
+        })
+    }
+
+    fn adapt<B: From<Bytes>>(&self, request: Request<B>) -> Result<Request<B>, Error> {
+        let (mut head, mut body) = request.into_parts();
+        let analysis = Analysis::required(&head.extensions)?;
+        let changes = self.changes(analysis, &head.extensions);
+        if let Some(spliced) = analysis.splice(changes) {
+            if let Some(length) = head.headers.get_mut(header::CONTENT_LENGTH) {
+                *length = spliced.len().into();
+            }
+            body = B::from(spliced);
+        }
+        if let Some(model) = changes.model.filter(|_| analysis.has_model_in_path) {
+            let uri = with_model(&head.uri, analysis.operation, model);
+            head.uri =
+                uri.ok_or_else(|| Error::bad_request("its path cannot take the endpoint's model"))?;
+        }
+        if analysis.operation.dialect == Dialect::Anthropic
+            || self.provider.dialect == Dialect::Anthropic
+        {
+            head.headers
+                .entry("anthropic-version")
+                .or_insert(const { HeaderValue::from_static("2023-06-01") });
+        }
+        Ok(Request::from_parts(head, body))
+    }
+}
+
+/// `model` as one segment of a path.
+pub(crate) fn path_segment(dialect: Dialect, model: &str) -> String {
+    let name = if dialect == Dialect::Gemini { model.trim_start_matches("models/") } else { model };
+    utf8_percent_encode(name, IN_SEGMENT).to_string()
+}
+
+fn with_model(uri: &Uri, operation: Operation, model: &str) -> Option<Uri> {
+    let mut target = uri.path_and_query()?.as_str().to_owned();
+    target.replace_range(operation.model_in(uri.path())?, &path_segment(operation.dialect, model));
+    let mut parts = uri.clone().into_parts();
+    parts.path_and_query = Some(target.try_into().ok()?);
+    Uri::from_parts(parts).ok()
+}
+
+impl<S> Layer<S> for AdaptLayer {
+    type Service = Adapt<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        let rules = LlmRules { upstream: Some(self.upstream.clone()) };
+        Adapt {
+            inner: self.validate.clone().rules(rules).layer(inner),
+            upstream: self.upstream.clone(),
+        }
+    }
+}
+
+/// The service that [`AdaptLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Adapt<S> {
+    inner: Validate<S, LlmRules>,
+    upstream: Arc<Upstream>,
+}
+
+impl<S, B> Service<Request<B>> for Adapt<S>
+where
+    Validate<S, LlmRules>: Service<Request<B>, Error: Into<BoxError> + 'static>,
+    B: From<Bytes>,
+{
+    type Response = <Validate<S, LlmRules> as Service<Request<B>>>::Response;
+    type Error = Error;
+    type Future = Call<Validate<S, LlmRules>, Request<B>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::wrap)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        match self.upstream.adapt(request) {
+            Ok(request) => Call::Made { future: self.inner.call(request) },
+            Err(error) => Call::refused(error),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use backstop_core::{ConfigError, Route};
+use http::Extensions;
+use serde::Deserialize;
+
+use crate::{Providers, Tier};
+
+/// Where a tier's or a model name's requests go, and what they ask for there.
+///
+/// ```
+/// use backstop_llm::Chain;
+///
+/// // The two providers have different names for a small model.
+/// let simple = Chain::default().endpoint_with("a", "mini").endpoint_with("b", "small").max_tokens(256);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct Chain {
+    endpoints: Vec<String>,
+    model: Option<String>,
+    models: BTreeMap<String, String>,
+    pub(crate) max_tokens: Option<u64>,
+    pub(crate) temperature: Option<f64>,
+    #[serde(skip)]
+    pub(crate) route: Route,
+}
+
+impl Chain {
+    /// Adds an endpoint, to be tried after those before it. A chain with none has them all.
+    pub fn endpoint(mut self, name: impl Into<String>) -> Self {
+        self.endpoints.push(name.into());
+        self
+    }
+
+    /// Adds an endpoint, and the model to ask it for.
+    pub fn endpoint_with(mut self, name: impl Into<String>, model: impl Into<String>) -> Self {
+        let name = name.into();
+        self.models.insert(name.clone(), model.into());
+        self.endpoint(name)
+    }
+
+    /// The model for the endpoints that were added without one. Default: each endpoint's own.
+    pub fn model(self, model: impl Into<String>) -> Self {
+        Self { model: Some(model.into()), ..self }
+    }
+
+    /// The limit on output, for a request that sets none.
+    pub fn max_tokens(self, limit: u64) -> Self {
+        Self { max_tokens: Some(limit), ..self }
+    }
+
+    /// The temperature, for a request that sets none.
+    pub fn temperature(self, temperature: f64) -> Self {
+        Self { temperature: Some(temperature), ..self }
+    }
+
+    pub(crate) fn model_at(&self, endpoint: &str) -> Option<&str> {
+        self.models.get(endpoint).or(self.model.as_ref()).map(String::as_str)
+    }
+
+    pub(crate) fn build(mut self, providers: &Providers) -> Result<Arc<Self>, ConfigError> {
+        for name in self.endpoints.iter().chain(self.models.keys()) {
+            providers.named(name)?;
+        }
+        let is_distinct =
+            self.endpoints.iter().collect::<BTreeSet<_>>().len() == self.endpoints.len();
+        ConfigError::ensure(
+            is_distinct,
+            "endpoints",
+            "must name an endpoint only once in a chain",
+        )?;
+        let is_named = self.model.iter().chain(self.models.values()).all(|model| !model.is_empty());
+        ConfigError::ensure(is_named, "model", "must not be empty")?;
+        ConfigError::ensure(self.max_tokens != Some(0), "max_tokens", "must be at least 1")?;
+        let is_sensible = self.temperature.is_none_or(|value| value.is_finite() && value >= 0.0);
+        ConfigError::ensure(is_sensible, "temperature", "must be a number that is not negative")?;
+        if !self.endpoints.is_empty() {
+            self.route = Route::any().only(&self.endpoints).prefer(&self.endpoints);
+        }
+        let is_in_chain = self.models.keys().all(|name| self.route.allows(name));
+        ConfigError::ensure(is_in_chain, "models", "must name only endpoints of its chain")?;
+        Ok(Arc::new(self))
+    }
+}
+
+/// The request extension that says which chain was chosen.
+#[derive(Clone, Debug)]
+pub(crate) struct Choice {
+    pub(crate) chain: Arc<Chain>,
+    pub(crate) tier: Option<Tier>,
+    /// Whether it was chosen by the model's whole name, and so is meant for this very model.
+    pub(crate) is_exact: bool,
+}
+
+impl Choice {
+    pub(crate) fn apply(self, extensions: &mut Extensions) {
+        narrow(extensions, &self.chain.route);
+        extensions.insert(self);
+    }
+}
+
+/// Limits a request to `route` as well as to its own.
+pub(crate) fn narrow(extensions: &mut Extensions, route: &Route) {
+    let own = extensions.remove::<Route>().unwrap_or_default();
+    extensions.insert(own.within(route));
+}

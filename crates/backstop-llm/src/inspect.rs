@@ -1,0 +1,182 @@
+use std::{
+    fmt, mem,
+    pin::Pin,
+    task::{Context, Poll, Waker, ready},
+};
+
+use backstop_core::{
+    BoxError, Error,
+    kit::{Call, Gather},
+};
+use bytes::Bytes;
+use http::{HeaderMap, Request, header};
+use http_body::Body;
+use pin_project_lite::pin_project;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::{
+    api::{Operation, Purpose},
+    request::Analysis,
+};
+
+const MAX_BODY: usize = 256 << 20;
+
+/// Reads each request once, and marks it for the layers below. Put it on top of the stack.
+///
+/// It adds [`CallKind`](backstop_core::CallKind), [`Weight`](backstop_core::Weight),
+/// [`Partition`](backstop_core::Partition) and, to inference that has no effects,
+/// [`Replayable`](backstop_core::Replayable). An inference request is refused if its body is not a
+/// JSON object, or is over 256 MiB. Compressed bodies, uploads and unknown paths pass unread.
+///
+/// What it learns includes offsets into the body, so no layer between it and
+/// [`AdaptLayer`](crate::AdaptLayer) may change the body.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct InspectLayer;
+
+impl<S> Layer<S> for InspectLayer {
+    type Service = Inspect<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Inspect { inner }
+    }
+}
+
+/// The service that [`InspectLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Inspect<S> {
+    inner: S,
+}
+
+impl<S, B> Service<Request<B>> for Inspect<S>
+where
+    S: Service<Request<B>, Error: Into<BoxError> + 'static> + Clone,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + From<Bytes> + Unpin,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = InspectFuture<S, B>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::wrap)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let mut reading =
+            Reading { operation: Operation::of(&request), request, read: Gather::default() };
+        // Most bodies are in memory already, and then nothing is cloned or boxed.
+        let call = match reading.poll_inspect(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(())) => Call::Made { future: self.inner.call(reading.request) },
+            Poll::Ready(Err(error)) => Call::refused(error),
+            Poll::Pending => {
+                // What the inner service has reserved is not held while a slow body comes.
+                self.inner = self.inner.clone();
+                let reading = Some(Box::new((self.inner.clone(), reading)));
+                return InspectFuture { reading, call: None };
+            }
+        };
+        InspectFuture { reading: None, call: Some(call) }
+    }
+}
+
+struct Reading<B> {
+    request: Request<B>,
+    operation: Operation,
+    read: Gather,
+}
+
+impl<B> Reading<B>
+where
+    B: Body<Data = Bytes, Error: Into<BoxError>> + From<Bytes> + Unpin,
+{
+    fn poll_inspect(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let (operation, headers) = (self.operation, self.request.headers());
+        let is_json = operation.is_inference()
+            || (operation.purpose == Purpose::Objects && declares_json(headers));
+        let body = match is_json && !is_encoded(headers) {
+            true => Some(ready!(self.poll_body(cx))?),
+            false => None,
+        };
+        let mut analysis = Analysis::of_head(&self.request, operation);
+        match body {
+            Some(mut body) => {
+                if let Some(rest) = body.strip_prefix("\u{feff}".as_bytes()) {
+                    body = body.slice_ref(rest);
+                    self.request.headers_mut().remove(header::CONTENT_LENGTH);
+                }
+                analysis
+                    .read(&body)
+                    .or_else(|error| if operation.is_inference() { Err(error) } else { Ok(()) })?;
+                *self.request.body_mut() = B::from(body);
+            }
+            // It may name any account's objects.
+            None => analysis.ties.is_tied |= operation.is_inference(),
+        }
+        analysis.attach(self.request.extensions_mut());
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
+        let body = self.request.body_mut();
+        loop {
+            let to_come = body.size_hint().lower();
+            if to_come.saturating_add(self.read.len() as u64) > MAX_BODY as u64 {
+                return Poll::Ready(Err(Error::bad_request("its body is over 256 MiB")));
+            }
+            let Some(frame) = ready!(Pin::new(&mut *body).poll_frame(cx)) else {
+                return Poll::Ready(Ok(mem::take(&mut self.read).into_bytes()));
+            };
+            let frame =
+                frame.map_err(|error| Error::bad_request("its body failed").with_source(error))?;
+            self.read.push(frame.into_data().unwrap_or_default(), body.size_hint().lower());
+        }
+    }
+}
+
+pub(crate) fn declares_json(headers: &HeaderMap) -> bool {
+    let content_type = headers.get(header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+    content_type.windows(4).any(|word| word.eq_ignore_ascii_case(b"json"))
+}
+
+pub(crate) fn is_encoded(headers: &HeaderMap) -> bool {
+    let coding = headers.get(header::CONTENT_ENCODING).map_or(&[][..], |value| value.as_bytes());
+    !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity")
+}
+
+pin_project! {
+    /// The future of [`Inspect`].
+    pub struct InspectFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        reading: Option<Box<(S, Reading<B>)>>,
+        #[pin]
+        call: Option<Call<S, Request<B>>>,
+    }
+}
+
+impl<S, B> Future for InspectFuture<S, B>
+where
+    S: Service<Request<B>, Error: Into<BoxError> + 'static>,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + From<Bytes> + Unpin,
+{
+    type Output = Result<S::Response, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Some(pending) = this.reading {
+            ready!(pending.1.poll_inspect(cx))?;
+        }
+        if let Some((service, reading)) = this.reading.take().map(|pending| *pending) {
+            this.call.set(Some(Call::when_ready(service, reading.request)));
+        }
+        this.call.as_pin_mut().expect("the call follows the reading").poll(cx)
+    }
+}
+
+impl<S: Service<Request<B>>, B> fmt::Debug for InspectFuture<S, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InspectFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,59 @@
+//! Anthropic's Messages.
+
+use backstop_validate::Signal;
+
+use super::answer::{Answer, Fault, NO_OUTPUT, NOT_JSON, check_error};
+use crate::json::Json;
+
+pub(super) fn whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
+    let keys = ["type", "error", "content", "stop_reason", "usage", "container"];
+    let [kind, error, content, reason, usage, container] =
+        Json::pick_from(body, keys).ok_or(NOT_JSON)?;
+    answer.usage.read(usage);
+    check_error(error, kind)?;
+    answer.remember_all_in(container);
+    let mut has_output = false;
+    content.for_each(|block| has_output |= read_block(answer, block));
+    // An empty turn is documented, and comes again if it is resent.
+    if has_output || (content.is_array() && reason.is_filled()) { Ok(()) } else { Err(NO_OUTPUT) }
+}
+
+pub(super) fn event(answer: &mut Answer, name: &[u8], data: &[u8]) -> Result<Signal, Fault> {
+    if answer.has_output && name == b"content_block_delta" && data.trim_ascii_end().ends_with(b"}")
+    {
+        return Ok(Signal::Output);
+    }
+    if data.trim_ascii() == b"[DONE]" {
+        return Ok(Signal::Quiet);
+    }
+    let keys = ["type", "error", "message", "content_block", "delta", "usage"];
+    let [kind, error, message, block, delta, usage] =
+        Json::pick_from(data, keys).ok_or(NOT_JSON)?;
+    check_error(error, kind)?;
+    let is_output = match &*kind.text().unwrap_or_else(|| String::from_utf8_lossy(name)) {
+        "message_stop" => return Ok(Signal::Complete),
+        "message_start" | "message_delta" => {
+            let [first_usage, container] = message.pick(["usage", "container"]);
+            [first_usage, usage].into_iter().for_each(|usage| answer.usage.read(usage));
+            [container, delta.get("container")]
+                .into_iter()
+                .for_each(|made| answer.remember_all_in(made));
+            false
+        }
+        "content_block_start" => read_block(answer, block),
+        "content_block_delta" => delta
+            .pick(["text", "thinking", "partial_json", "signature", "citation"])
+            .into_iter()
+            .any(Json::is_filled),
+        _ => false,
+    };
+    answer.has_output |= is_output;
+    Ok(if is_output { Signal::Output } else { Signal::Quiet })
+}
+
+/// Says whether a block has output.
+fn read_block(answer: &Answer, block: Json<'_>) -> bool {
+    let [kind, text, thinking, data] = block.pick(["type", "text", "thinking", "data"]);
+    answer.objects().inspect(|objects| objects.remember(data));
+    text.is_filled() || thinking.is_filled() || !matches!(&*kind.word(), "text" | "thinking" | "")
+}

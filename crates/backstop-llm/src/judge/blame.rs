@@ -1,0 +1,182 @@
+//! Decides whose fault an error is.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use backstop_core::{Class, Verdict, kit::retry_after};
+use backstop_validate::Flaw;
+use http::{HeaderMap, StatusCode, response::Parts};
+
+use super::{
+    Complaint,
+    markers::{Cause, MARKERS, Sign},
+};
+use crate::{
+    Api,
+    api::{Operation, Purpose},
+    providers::Upstream,
+    request::Analysis,
+};
+
+/// What is known of the request that an error answers.
+pub(super) struct Asked {
+    pub(super) operation: Operation,
+    /// Dropped at the commit point, so that a long stream does not keep its prompt.
+    pub(super) analysis: Option<Arc<Analysis>>,
+    pub(super) upstream: Option<Arc<Upstream>>,
+    /// Whether it asks for the model that the endpoint is set up with.
+    pub(super) has_endpoints_model: bool,
+    pub(super) added_token_limit: bool,
+    pub(super) added_temperature: bool,
+    pub(super) is_probe: bool,
+}
+
+impl Asked {
+    /// Judges a response that is not a 2xx. `None` leaves it to its status.
+    pub(super) fn judge_failure(&self, head: &Parts, body: &[u8]) -> Option<Flaw> {
+        let complaint = Complaint::find(body).with_headers(&head.headers);
+        let by_head = Verdict::from_head(head.status, &head.headers);
+        let has = |name, value| head.headers.get(name).is_some_and(|own| own == value);
+        let status = head.status.as_u16();
+        if self.is_probe && status == 400 && complaint.message.contains("output limit was reached")
+        {
+            return Some(Flaw::new(
+                Class::Success,
+                "the model ran, and used the probe's tokens on reasoning",
+            ));
+        }
+        let cause = self.marked_cause(&complaint, Some(status)).or_else(|| match status {
+            _ if has("cf-mitigated", "challenge") => Some(Cause::Lasting),
+            _ if by_head.class() == Class::Throttled => None,
+            500.. if by_head.class() == Class::Transient && has("x-should-retry", "false") => {
+                Some(Cause::Lasting)
+            }
+            _ => self.status_cause(status),
+        });
+        let wait = retry_after(&head.headers).or(complaint.retry_delay);
+        match cause {
+            Some(cause) => Some(self.flaw(cause, wait)),
+            None => complaint
+                .retry_delay
+                .map(|_| Flaw::new(by_head.with_wait(wait), "the provider asks for a pause")),
+        }
+    }
+
+    /// Judges an error inside a 2xx body or stream.
+    pub(super) fn judge_embedded(&self, text: &[u8]) -> Flaw {
+        let complaint = Complaint::find(text);
+        let status = complaint.implied_status();
+        let cause = self.marked_cause(&complaint, status).or_else(|| self.status_cause(status?));
+        let cause = cause.unwrap_or_else(|| {
+            let status = status.and_then(|code| StatusCode::from_u16(code).ok());
+            match status.map(|status| Verdict::from_head(status, &HeaderMap::new()).class()) {
+                _ if status == Some(StatusCode::FORBIDDEN) => Cause::Lasting,
+                Some(Class::CallerError) => Cause::Request,
+                Some(Class::Throttled) => Cause::RateLimit,
+                Some(Class::Unsuitable) => Cause::Unsupported,
+                _ => Cause::Server,
+            }
+        });
+        self.flaw(cause, complaint.retry_delay.or_else(|| complaint.wait_in_prose()))
+    }
+
+    fn marked_cause(&self, complaint: &Complaint<'_>, status: Option<u16>) -> Option<Cause> {
+        let message = complaint.message.to_ascii_lowercase();
+        let marked = MARKERS.iter().find_map(|&(sign, statuses, cause)| {
+            // An error with no status at all may still be one of a 400's phrases.
+            if !statuses.is_empty() && !statuses.contains(&status.unwrap_or(400)) {
+                return None;
+            }
+            match sign {
+                Sign::Code(code) => complaint.has_code(code).then_some(cause),
+                Sign::Phrase(phrase) if statuses == [400] => {
+                    self.unless_echo(cause, phrase, &message, complaint)
+                }
+                Sign::Phrase(phrase) => message.contains(phrase).then_some(cause),
+                Sign::Status => Some(cause),
+            }
+        });
+        let rejects_addition =
+            matches!(status, Some(400 | 422)) && self.rejects_addition(&message, &complaint.param);
+        marked.or(rejects_addition.then_some(Cause::Unsupported))
+    }
+
+    /// A 400 often quotes the request, and a caller's words must not count against an endpoint.
+    fn unless_echo(
+        &self,
+        cause: Cause,
+        phrase: &str,
+        message: &str,
+        complaint: &Complaint<'_>,
+    ) -> Option<Cause> {
+        let (before, after) = message.split_once(phrase)?;
+        let is_in_quotes = ['\'', '"', '`']
+            .iter()
+            .any(|&quote| before.matches(quote).count() % 2 == 1 && after.contains(quote));
+        let may_be_echo =
+            self.analysis.as_ref().is_some_and(|request| request.may_have_said(phrase));
+        match (may_be_echo, cause) {
+            (true, _) if is_in_quotes || after.starts_with(':') => None,
+            (_, Cause::Account)
+                if !complaint.param.is_empty()
+                    || (is_in_quotes && before.ends_with(['\'', '`'])) =>
+            {
+                None
+            }
+            // It may be true all the same, so another endpoint is tried.
+            (true, Cause::Account | Cause::Model) => Some(Cause::Unsupported),
+            _ => Some(cause),
+        }
+    }
+
+    /// Whether it objects to a setting that the caller never sent.
+    fn rejects_addition(&self, message: &str, param: &str) -> bool {
+        let names = |field: &str| param.contains(field) || message.contains(field);
+        if let Some(upstream) = self.upstream.as_ref().filter(|_| self.added_token_limit)
+            && message.contains("use 'max_completion_tokens'")
+        {
+            upstream.memory.rejects_max_tokens.store(true, Relaxed);
+        }
+        (self.added_temperature && names("temperature"))
+            || (self.added_token_limit && names("_tokens"))
+    }
+
+    fn status_cause(&self, status: u16) -> Option<Cause> {
+        let names_object =
+            self.analysis.as_ref().is_some_and(|request| !request.ties.ids.is_empty());
+        let is_main_path =
+            self.operation.api.is_some_and(|api| !matches!(api, Api::Responses | Api::Embeddings));
+        match status {
+            401 | 402 => Some(Cause::Account),
+            403 | 404 if names_object => Some(Cause::Request),
+            300..=399 if is_main_path => Some(Cause::Lasting),
+            404 if is_main_path => Some(Cause::Model),
+            // The caller chose the path, and many endpoints have only the main one.
+            300..=399 | 404 | 405 if self.operation.is_inference() => Some(Cause::Unsupported),
+            403 if !is_main_path && self.operation.purpose != Purpose::Unknown => {
+                Some(Cause::Unsupported)
+            }
+            _ => None,
+        }
+    }
+
+    fn flaw(&self, cause: Cause, wait: Option<std::time::Duration>) -> Flaw {
+        let (verdict, reason): (Verdict, _) = match cause {
+            Cause::Account => (Verdict::bad_account(), "the key is refused, or has no credit"),
+            Cause::Model if self.has_endpoints_model => {
+                (Class::Unusable.into(), "the endpoint's model is not served")
+            }
+            Cause::Model => (Class::Unsuitable.into(), "the model is not served here"),
+            Cause::TooLarge => {
+                (Class::Unsuitable.into(), "the request is too large for this endpoint")
+            }
+            Cause::Unsupported => {
+                (Class::Unsuitable.into(), "the endpoint does not support this request")
+            }
+            Cause::Request => (Class::CallerError.into(), "the provider rejects the request"),
+            Cause::RateLimit => (Class::Throttled.into(), "a rate limit is used up"),
+            Cause::Server => (Class::Transient.into(), "the provider reports an error"),
+            Cause::Lasting => (Class::Unusable.into(), "the endpoint turns calls away"),
+        };
+        Flaw::new(verdict.with_wait(wait), reason)
+    }
+}

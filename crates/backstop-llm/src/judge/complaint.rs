@@ -1,0 +1,105 @@
+//! Reads a provider's error, in any of the shapes that they use.
+
+use std::{borrow::Cow, time::Duration};
+
+use http::HeaderMap;
+use jiff::SignedDuration;
+
+use super::markers::IMPLIED_STATUSES;
+use crate::json::Json;
+
+#[derive(Default)]
+pub(crate) struct Complaint<'a> {
+    /// Its `code` first, if that is text, and then its other labels.
+    pub(crate) codes: Vec<Cow<'a, str>>,
+    pub(crate) message: Cow<'a, str>,
+    /// The field of the request that it is about.
+    pub(super) param: Cow<'a, str>,
+    status: Option<u16>,
+    pub(super) retry_delay: Option<Duration>,
+}
+
+/// More labels than this are not read.
+const MAX_CODES: usize = 32;
+
+impl<'a> Complaint<'a> {
+    /// Finds the error in a whole body or event.
+    pub(crate) fn find(text: &'a [u8]) -> Self {
+        let mut outer = Json::default();
+        // Gemini's OpenAI-compatible path wraps it in an array.
+        Json::parse(text).for_each(|item| outer = item);
+        let [error, response, groq, choices] =
+            outer.pick(["error", "response", "x_groq", "choices"]);
+        let mut in_choice = Json::default();
+        choices.for_each(|choice| {
+            in_choice = Some(choice.get("error")).filter(|e| e.is_filled()).unwrap_or(in_choice)
+        });
+        let places = [error, response.get("error"), groq.get("error"), in_choice];
+        Self::read(places.into_iter().find(|error| error.is_filled()).unwrap_or(outer))
+    }
+
+    fn read(error: Json<'a>) -> Self {
+        let [code, kind, status, message, capital, param, details, metadata] = error
+            .pick(["code", "type", "status", "message", "Message", "param", "details", "metadata"]);
+        let number = |value: Json<'_>| value.count().or_else(|| value.word().parse().ok());
+        let mut complaint = Self {
+            message: [error, message, capital].into_iter().find_map(Json::text).unwrap_or_default(),
+            param: param.word(),
+            status: [code, status]
+                .into_iter()
+                .filter_map(number)
+                .find(|n| (400..600).contains(n))
+                .map(|n| n as u16),
+            ..Self::default()
+        };
+        let [source, error_type, reasons, patterns] =
+            metadata.pick(["limit_source", "error_type", "reasons", "patterns"]);
+        complaint
+            .codes
+            .extend([code, kind, status, source, error_type].into_iter().filter_map(Json::text));
+        if reasons.is_set() || patterns.is_set() {
+            complaint.codes.push("moderation".into());
+        }
+        details.for_each(|detail| {
+            let [code, reason, delay] = detail.pick(["error_code", "reason", "retryDelay"]);
+            complaint.codes.extend([code, reason].into_iter().filter_map(Json::text));
+            complaint.codes.truncate(MAX_CODES);
+            complaint.retry_delay = complaint.retry_delay.or_else(|| duration(&delay.word()));
+        });
+        complaint
+    }
+
+    /// Adds Bedrock's class of error, which comes in a header.
+    pub(super) fn with_headers(mut self, headers: &'a HeaderMap) -> Self {
+        let class = headers.get("x-amzn-errortype").and_then(|value| value.to_str().ok());
+        self.codes.extend(class.and_then(|class| class.split(':').next()).map(Cow::Borrowed));
+        self
+    }
+
+    pub(super) fn has_code(&self, code: &str) -> bool {
+        self.codes.iter().any(|own| own.eq_ignore_ascii_case(code))
+    }
+
+    /// The status that it would have had, had it not come inside a 200.
+    pub(crate) fn implied_status(&self) -> Option<u16> {
+        let by_code =
+            || IMPLIED_STATUSES.iter().find(|(code, _)| self.has_code(code)).map(|row| row.1);
+        self.status.or_else(by_code)
+    }
+
+    /// The wait in a message such as "Please try again in 1.5s."
+    pub(super) fn wait_in_prose(&self) -> Option<Duration> {
+        let message = self.message.to_ascii_lowercase();
+        let (_, rest) = ["try again in ", "retry in ", "retry after "]
+            .iter()
+            .find_map(|lead| message.split_once(lead))?;
+        let words: Vec<_> = rest.split_whitespace().take(2).collect();
+        (1..=words.len())
+            .rev()
+            .find_map(|count| duration(words[..count].join(" ").trim_end_matches(['.', ',', ')'])))
+    }
+}
+
+fn duration(text: &str) -> Option<Duration> {
+    text.parse::<SignedDuration>().ok()?.try_into().ok()
+}

@@ -1,0 +1,248 @@
+//! The validator's rules for every dialect.
+
+mod answer;
+mod anthropic;
+mod blame;
+mod chat;
+mod complaint;
+mod markers;
+mod others;
+mod responses;
+
+use std::{fmt, sync::Arc};
+
+use backstop_core::Class;
+use backstop_validate::{Event, Flaw, Format, Judge, Plan, Rules, Signal};
+use http::{HeaderMap, Request, header, response::Parts};
+
+use self::{
+    answer::{Answer, Fault},
+    blame::Asked,
+};
+pub(crate) use self::{complaint::Complaint, markers::names_account_trouble};
+use crate::{
+    Api, Price, Tier,
+    api::{Operation, Purpose},
+    chain::Choice,
+    inspect::{declares_json, is_encoded},
+    json::Json,
+    probe::Probing,
+    providers::Upstream,
+    request::Analysis,
+};
+
+/// The rules by which LLM answers are judged.
+///
+/// [`AdaptLayer`](crate::AdaptLayer) applies them. They also work alone, and know more of the
+/// request, such as its stop sequences, below an [`InspectLayer`](crate::InspectLayer).
+///
+/// ```
+/// let layer = backstop_validate::ValidateLayer::default().rules(backstop_llm::LlmRules::default());
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct LlmRules {
+    pub(crate) upstream: Option<Arc<Upstream>>,
+}
+
+impl Rules for LlmRules {
+    type Judge = LlmJudge;
+
+    fn judge<B>(&self, request: &Request<B>) -> LlmJudge {
+        let extensions = request.extensions();
+        let analysis = Analysis::of(extensions);
+        let operation =
+            analysis.map_or_else(|| Operation::of(request), |analysis| analysis.operation);
+        let known = self.upstream.as_deref().zip(analysis);
+        let changes = known
+            .map(|(upstream, analysis)| upstream.changes(analysis, extensions))
+            .unwrap_or_default();
+        let price = known.and_then(|(upstream, analysis)| {
+            let provider = &upstream.provider;
+            let own = changes
+                .model
+                .or(analysis.model.as_deref())
+                .and_then(|model| provider.model_prices.get(model));
+            own.copied().or(provider.price.filter(|_| operation.takes_chat_model()))
+        });
+        LlmJudge(Box::new(Hearing {
+            answer: Answer::new(
+                analysis.map(|analysis| &analysis.settings),
+                self.upstream
+                    .clone()
+                    .filter(|upstream| upstream.has_siblings && operation.api != Some(Api::Chat)),
+            ),
+            asked: Asked {
+                operation,
+                analysis: analysis.cloned(),
+                upstream: self.upstream.clone(),
+                has_endpoints_model: changes.model.is_some()
+                    && known.is_some_and(|(upstream, _)| {
+                        upstream.provider.model.as_deref() == changes.model
+                    }),
+                added_token_limit: changes.token_limit.is_some(),
+                added_temperature: changes.temperature.is_some(),
+                is_probe: extensions.get::<Probing>().is_some(),
+            },
+            tier: extensions.get::<Choice>().and_then(|choice| choice.tier),
+            price,
+            is_served: false,
+        }))
+    }
+}
+
+/// Judges one LLM answer, and counts its spend when it is dropped.
+// Boxed, since it is moved with the future through every layer above.
+pub struct LlmJudge(Box<Hearing>);
+
+struct Hearing {
+    asked: Asked,
+    answer: Answer,
+    tier: Option<Tier>,
+    price: Option<Price>,
+    is_served: bool,
+}
+
+impl Hearing {
+    fn wants_stream(&self) -> bool {
+        self.asked.analysis.as_ref().is_some_and(|analysis| analysis.is_stream)
+    }
+
+    fn plan(&self, headers: &HeaderMap) -> Plan {
+        let is_json = declares_json(headers);
+        let content_type = headers.get(header::CONTENT_TYPE).map(|value| value.as_bytes());
+        let is_text = content_type.is_none_or(|name| {
+            name.get(..5).is_none_or(|kind| kind.eq_ignore_ascii_case(b"text/"))
+        });
+        match (self.asked.operation.api, Format::of(headers)) {
+            _ if is_encoded(headers) => Plan::Pass,
+            (None, None)
+                if is_json
+                    && self.asked.operation.purpose == Purpose::Objects
+                    && self.answer.remembers() =>
+            {
+                Plan::Body
+            }
+            (None, _) => Plan::Pass,
+            (Some(Api::Embeddings | Api::Converse), Some(_)) => Plan::Body,
+            (Some(_), Some(format)) => Plan::Events(format),
+            _ if !is_json && !is_text => Plan::Pass,
+            (Some(Api::OllamaChat), _) if self.wants_stream() => Plan::Events(Format::Lines),
+            _ if self.wants_stream() && !is_json => Plan::Events(Format::Sse),
+            _ => Plan::Body,
+        }
+    }
+
+    fn conclude<T>(&mut self, finding: Result<T, Fault>, text: &[u8]) -> Result<T, Flaw> {
+        finding.map_err(|fault| {
+            self.is_served = false;
+            match fault {
+                Fault::Reported => self.asked.judge_embedded(text),
+                Fault::Invalid(reason) => Flaw::invalid(reason),
+            }
+        })
+    }
+}
+
+impl Judge for LlmJudge {
+    fn reads_bodies(&self) -> bool {
+        // Errors are read on every path, but a download is left its compression.
+        self.0.asked.operation.purpose != Purpose::Unknown
+    }
+
+    fn head(&mut self, head: &Parts) -> Result<Plan, Flaw> {
+        if !head.status.is_success() {
+            return Ok(Plan::Body);
+        }
+        let plan = self.0.plan(&head.headers);
+        self.0.is_served = plan == Plan::Pass;
+        Ok(plan)
+    }
+
+    fn body(&mut self, head: &Parts, body: &[u8]) -> Result<(), Flaw> {
+        let this = &mut *self.0;
+        if !head.status.is_success() {
+            return this.asked.judge_failure(head, body).map_or(Ok(()), Err);
+        }
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let answer = &mut this.answer;
+        let finding = match this.asked.operation.api {
+            Some(Api::Chat) => chat::whole(answer, body),
+            Some(Api::Responses) => responses::whole(answer, body),
+            Some(Api::Messages) => anthropic::whole(answer, body),
+            Some(Api::Embeddings) => others::embeddings(answer, body),
+            Some(Api::GenerateContent) => others::gemini_whole(answer, body),
+            Some(Api::Converse) => others::converse(answer, body),
+            Some(Api::OllamaChat) => {
+                others::ollama(answer, body).and_then(|_| answer.check_output())
+            }
+            None => {
+                answer.remember_all_in(Json::parse(body));
+                Ok(())
+            }
+        };
+        this.conclude(finding, body)?;
+        // A reader of events would take it for an empty stream.
+        if this.wants_stream() && this.asked.operation.api.is_some() {
+            return Err(Flaw::new(
+                Class::Unsuitable,
+                "a stream was asked for, and a whole answer came",
+            ));
+        }
+        this.is_served = true;
+        Ok(())
+    }
+
+    fn event(&mut self, event: &Event<'_>) -> Result<Signal, Flaw> {
+        let this = &mut *self.0;
+        let (answer, data) = (&mut this.answer, event.data());
+        let finding = match (this.asked.operation.api, event.name()) {
+            (_, b"error") => Err(Fault::Reported),
+            (_, b"ping" | b"keepalive") => Ok(Signal::Quiet),
+            _ if data.trim_ascii().is_empty() => Ok(Signal::Quiet),
+            (Some(Api::Responses), name) => {
+                let is_background =
+                    this.asked.analysis.as_ref().is_some_and(|request| request.is_background);
+                responses::event(answer, name, data, is_background)
+            }
+            (Some(Api::Messages), name) => anthropic::event(answer, name, data),
+            (Some(Api::GenerateContent), _) => others::gemini(answer, data),
+            (Some(Api::OllamaChat), _) => others::ollama(answer, data),
+            _ => chat::event(answer, data),
+        };
+        let signal = this.conclude(finding, data)?;
+        if signal != Signal::Quiet {
+            this.asked.analysis = None;
+            this.is_served |= signal == Signal::Complete;
+        }
+        Ok(signal)
+    }
+
+    fn end(&mut self) -> Result<(), Flaw> {
+        let finding = self.0.answer.check_finished();
+        self.0.is_served = true;
+        self.0.conclude(finding, &[])
+    }
+}
+
+impl Drop for Hearing {
+    fn drop(&mut self) {
+        if let Some(upstream) = &self.asked.upstream
+            && matches!(self.asked.operation.purpose, Purpose::Generate | Purpose::Embed)
+        {
+            upstream.memory.meter.record(
+                self.tier,
+                self.is_served,
+                self.answer.usage.usage(),
+                self.price,
+            );
+        }
+    }
+}
+
+impl fmt::Debug for LlmJudge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LlmJudge")
+            .field("operation", &self.0.asked.operation)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,111 @@
+//! Embeddings, and Gemini's, Bedrock's and Ollama's own APIs.
+
+use backstop_validate::Signal;
+use serde::Deserialize;
+
+use super::answer::{Answer, Fault, NOT_JSON, check_error};
+use crate::json::Json;
+
+/// A type of its own, so that megabytes of numbers are passed over only once.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Embeddings<'a> {
+    #[serde(borrow)]
+    data: Option<Vec<Embedding<'a>>>,
+    usage: Json<'a>,
+    error: Json<'a>,
+    object: Json<'a>,
+}
+
+#[derive(Deserialize)]
+struct Embedding<'a> {
+    #[serde(borrow)]
+    embedding: Json<'a>,
+}
+
+pub(super) fn embeddings(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
+    const NO_VECTOR: Fault = Fault::Invalid("the answer lacks a vector");
+    let list = match body.trim_ascii_start().first() {
+        // llama.cpp's `/embeddings` gives the bare list.
+        Some(b'[') => {
+            serde_json::from_slice(body).map(|data| Embeddings { data, ..Embeddings::default() })
+        }
+        _ => serde_json::from_slice(body),
+    };
+    let list = list.map_err(|_| NO_VECTOR)?;
+    answer.usage.read(list.usage);
+    check_error(list.error, list.object)?;
+    let data = list.data.unwrap_or_default();
+    if !data.is_empty() && data.iter().all(|item| item.embedding.is_filled()) {
+        Ok(())
+    } else {
+        Err(NO_VECTOR)
+    }
+}
+
+pub(super) fn gemini_whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
+    // Without `alt=sse`, a stream is one array of chunks.
+    if !body.trim_ascii_start().starts_with(b"[") {
+        return gemini(answer, body).and_then(|_| answer.check_output());
+    }
+    let mut fault = None;
+    Json::parse(body)
+        .for_each(|chunk| fault = fault.take().or(gemini(answer, chunk.as_bytes()).err()));
+    fault.map_or_else(|| answer.check_finished(), Err)
+}
+
+pub(super) fn gemini(answer: &mut Answer, text: &[u8]) -> Result<Signal, Fault> {
+    let keys = ["candidates", "promptFeedback", "usageMetadata", "error"];
+    let [candidates, feedback, usage, error] = Json::pick_from(text, keys).ok_or(NOT_JSON)?;
+    answer.usage.read(usage);
+    check_error(error, Json::default())?;
+    if feedback.get("blockReason").is_filled() {
+        answer.note(Json::default(), false, "safety")?;
+    }
+    let (mut any_output, mut fault) = (false, None);
+    candidates.for_each(|candidate| {
+        let [index, content, reason] = candidate.pick(["index", "content", "finishReason"]);
+        let has_output = content.get("parts").any(has_output);
+        any_output |= has_output;
+        fault = fault.take().or(answer.note(index, has_output, &reason.word()).err());
+    });
+    fault.map_or_else(|| Ok(answer.signal(any_output)), Err)
+}
+
+pub(super) fn converse(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
+    let [output, reason, usage, error] =
+        Json::pick_from(body, ["output", "stopReason", "usage", "error"]).ok_or(NOT_JSON)?;
+    answer.usage.read(usage);
+    check_error(error, Json::default())?;
+    answer.note(
+        Json::default(),
+        output.get("message").get("content").any(has_output),
+        &reason.word(),
+    )?;
+    answer.check_output()
+}
+
+/// Whether one of Gemini's or Bedrock's parts, whose key is its type, holds anything.
+fn has_output(part: Json<'_>) -> bool {
+    let mut found = false;
+    part.for_each_field(|key, value| {
+        found |= !matches!(key, "thought" | "thoughtSignature") && value.is_filled()
+    });
+    found
+}
+
+pub(super) fn ollama(answer: &mut Answer, text: &[u8]) -> Result<Signal, Fault> {
+    let keys = ["message", "done", "done_reason", "error", "prompt_eval_count", "eval_count"];
+    let [message, done, reason, error, input, output] =
+        Json::pick_from(text, keys).ok_or(NOT_JSON)?;
+    answer.usage.read_count("prompt_eval_count", input);
+    answer.usage.read_count("eval_count", output);
+    check_error(error, Json::default())?;
+    let has_output = message
+        .pick(["content", "thinking", "tool_calls", "images"])
+        .into_iter()
+        .any(Json::is_filled);
+    let reason = if done.is_filled() { reason.text().unwrap_or("stop".into()) } else { "".into() };
+    answer.note(Json::default(), has_output, &reason)?;
+    Ok(answer.signal(has_output))
+}

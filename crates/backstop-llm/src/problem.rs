@@ -1,0 +1,156 @@
+//! Words a failure as a provider would, for a server that relays calls.
+
+use std::{borrow::Cow, time::Duration};
+
+use backstop_core::{Class, Error, ErrorKind, Verdict};
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+use serde_json::{Value, json};
+
+use crate::{Api, Dialect, judge::Complaint};
+
+/// A failure, ready to be sent to a caller in the shape that its SDK raises.
+///
+/// ```
+/// use backstop_llm::{Dialect, Problem};
+///
+/// let problem = Problem::from_error(&backstop_core::Error::bad_request("its body is empty"));
+/// assert_eq!(problem.to_response(Dialect::Anthropic).status(), 400);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Problem {
+    /// The status to answer with.
+    pub status: StatusCode,
+    /// A short name for programs.
+    pub code: Cow<'static, str>,
+    /// A sentence for people.
+    pub message: Cow<'static, str>,
+    /// When to come back.
+    pub retry_after: Option<Duration>,
+}
+
+impl Problem {
+    /// A problem of the server's own.
+    pub fn new(
+        status: StatusCode,
+        code: impl Into<Cow<'static, str>>,
+        message: impl Into<Cow<'static, str>>,
+    ) -> Self {
+        Self { status, code: code.into(), message: message.into(), retry_after: None }
+    }
+
+    /// What to tell the caller of a stack's or a body's error.
+    ///
+    /// A provider's own words are passed on only where they are about the caller's request.
+    pub fn from_error(error: &Error) -> Self {
+        let (status, code) = match (error.kind(), error.verdict().class()) {
+            (ErrorKind::Rejected, Class::Unusable) => return Self::unusable(),
+            (ErrorKind::NoEndpoint, Class::CallerError | Class::Unsuitable) => {
+                (StatusCode::BAD_REQUEST, "no_suitable_endpoint")
+            }
+            (kind, _) if kind.is_timeout() => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
+            (ErrorKind::QueueFull, _) => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+            (_, Class::Throttled) => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded"),
+            (ErrorKind::CircuitOpen | ErrorKind::NoEndpoint, _) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "no_endpoint_available")
+            }
+            (_, Class::CallerError | Class::Unsuitable) => {
+                (StatusCode::BAD_REQUEST, "invalid_request")
+            }
+            (_, Class::BrokenStream) => (StatusCode::BAD_GATEWAY, "broken_stream"),
+            (_, Class::Invalid) => (StatusCode::BAD_GATEWAY, "invalid_answer"),
+            _ => (StatusCode::BAD_GATEWAY, "upstream_error"),
+        };
+        let mut problem =
+            Self { retry_after: error.retry_after(), ..Self::new(status, code, error.to_string()) };
+        if let Some(response) = error.response().filter(|_| status == StatusCode::BAD_REQUEST) {
+            problem.quote(Complaint::find(response.body()));
+        }
+        problem
+    }
+
+    /// What to send in place of a provider's response that is about the endpoint's key, credit or
+    /// model, and so is not for the caller's eyes. Any other response can be passed on.
+    pub fn in_place_of<B>(response: &Response<B>) -> Option<Self> {
+        (Verdict::of(Ok(response)).class() == Class::Unusable).then(Self::unusable)
+    }
+
+    fn unusable() -> Self {
+        Self::new(StatusCode::BAD_GATEWAY, "upstream_unusable", "the provider turned the call away")
+    }
+
+    fn quote(&mut self, complaint: Complaint<'_>) {
+        let status = complaint.implied_status().and_then(|code| StatusCode::from_u16(code).ok());
+        self.status = status.filter(StatusCode::is_client_error).unwrap_or(self.status);
+        if let Some(code) = complaint.codes.first() {
+            self.code = code.to_string().into();
+        }
+        if !complaint.message.is_empty() {
+            self.message = complaint.message.into_owned().into();
+        }
+    }
+
+    /// The whole response, with `Retry-After` if a wait is known.
+    pub fn to_response(&self, dialect: Dialect) -> Response<Bytes> {
+        let mut response = Response::new(self.to_json(dialect).to_string().into());
+        *response.status_mut() = self.status;
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        if let Some(wait) = self.retry_after {
+            headers.insert(
+                header::RETRY_AFTER,
+                wait.as_secs().saturating_add((wait.subsec_nanos() > 0).into()).into(),
+            );
+        }
+        response
+    }
+
+    /// The event that ends a broken stream, so that the official SDKs raise an error.
+    pub fn to_event(&self, api: Api) -> Bytes {
+        let text = match api {
+            Api::Chat | Api::Embeddings => format!("data: {}\n\n", self.to_json(Dialect::OpenAi)),
+            Api::Responses => {
+                // The event is documented flat, but the SDK raises only on a nested `error`.
+                let nested = self.to_json(Dialect::OpenAi)["error"].take();
+                let event = json!({"type": "error", "code": self.code, "message": self.message, "param": null, "sequence_number": 0, "error": nested});
+                format!("event: error\ndata: {event}\n\n")
+            }
+            Api::Messages => {
+                format!("event: error\ndata: {}\n\n", self.to_json(Dialect::Anthropic))
+            }
+            Api::GenerateContent => format!("data: {}\n\n", self.to_json(Dialect::Gemini)),
+            Api::Converse => format!("{}\n", self.to_json(Dialect::Bedrock)),
+            Api::OllamaChat => format!("{}\n", self.to_json(Dialect::Ollama)),
+        };
+        text.into()
+    }
+
+    fn to_json(&self, dialect: Dialect) -> Value {
+        let (status, message) = (self.status.as_u16(), &self.message);
+        let [openai, anthropic, gemini] = match status {
+            401 => ["authentication_error", "authentication_error", "UNAUTHENTICATED"],
+            403 => ["permission_error", "permission_error", "PERMISSION_DENIED"],
+            404 => ["invalid_request_error", "not_found_error", "NOT_FOUND"],
+            413 => ["invalid_request_error", "request_too_large", "INVALID_ARGUMENT"],
+            429 => ["rate_limit_error", "rate_limit_error", "RESOURCE_EXHAUSTED"],
+            503 => ["server_error", "overloaded_error", "UNAVAILABLE"],
+            504 => ["server_error", "timeout_error", "DEADLINE_EXCEEDED"],
+            500.. => ["server_error", "api_error", "INTERNAL"],
+            _ => ["invalid_request_error", "invalid_request_error", "INVALID_ARGUMENT"],
+        };
+        match dialect {
+            Dialect::OpenAi => {
+                json!({"error": {"message": message, "type": openai, "param": null, "code": self.code}})
+            }
+            Dialect::Anthropic => {
+                json!({"type": "error", "error": {"type": anthropic, "message": message}})
+            }
+            Dialect::Gemini => {
+                json!({"error": {"code": status, "message": message, "status": gemini}})
+            }
+            Dialect::Bedrock => json!({"message": message}),
+            Dialect::Ollama => json!({"error": message}),
+        }
+    }
+}

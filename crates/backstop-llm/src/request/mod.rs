@@ -1,0 +1,224 @@
+//! What one reading of a request learns, for every attempt to use.
+
+mod prompt;
+mod splice;
+
+use std::{fmt, ops::Range, sync::Arc};
+
+use backstop_core::{CallKind, Error, Partition, Replayable, Weight};
+use bytes::Bytes;
+use http::{Extensions, Method, Request};
+use percent_encoding::percent_decode_str;
+
+pub(crate) use self::splice::{Changes, Settings};
+use crate::{
+    Dialect,
+    api::{Operation, Purpose, ids_in},
+    json::Json,
+    judge::names_account_trouble,
+    objects::Ties,
+};
+
+/// Near enough for English. Other languages and code have fewer.
+const BYTES_PER_TOKEN: u64 = 4;
+
+/// A body that repeats its model or its prompt more often than this is refused.
+const MAX_REPEATS: usize = 1024;
+
+/// The tools that the caller runs, or that only read, by how their `type` starts.
+const HARMLESS_TOOLS: &[&str] = &[
+    "function",
+    "custom",
+    "namespace",
+    "web_search",
+    "web_fetch",
+    "file_search",
+    "tool_search",
+    "image_generation",
+    "apply_patch",
+    "local_shell",
+    "bash_",
+    "computer",
+    "memory_",
+    "text_editor_",
+];
+
+pub(crate) struct Analysis {
+    pub(crate) operation: Operation,
+    /// Empty if it was not read.
+    pub(crate) body: Bytes,
+    /// The model that the caller named.
+    pub(crate) model: Option<Box<str>>,
+    pub(crate) has_model_in_path: bool,
+    model_spans: Vec<Range<usize>>,
+    pub(crate) settings: Settings,
+    /// Where the conversation is.
+    pub(crate) prompt_spans: Vec<Range<usize>>,
+    pub(crate) prompt_tokens: u64,
+    pub(crate) is_stream: bool,
+    pub(crate) is_background: bool,
+    has_effects: bool,
+    pub(crate) ties: Ties,
+    /// Whether its URI or headers may spell out an error's phrase.
+    head_may_have_phrase: bool,
+}
+
+impl Analysis {
+    pub(crate) fn of(extensions: &Extensions) -> Option<&Arc<Self>> {
+        extensions.get()
+    }
+
+    pub(crate) fn required(extensions: &Extensions) -> Result<&Arc<Self>, Error> {
+        Self::of(extensions)
+            .ok_or_else(|| Error::bad_request("the stack has no `InspectLayer` on top"))
+    }
+
+    /// What the head alone tells.
+    pub(crate) fn of_head<B>(request: &Request<B>, operation: Operation) -> Self {
+        let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
+        let model = operation.model_in(path).map(|span| percent_decode_str(&path[span]));
+        let mut ties = Ties::default();
+        if operation.purpose == Purpose::Objects {
+            ids_in(path).for_each(|id| ties.add(id));
+            // A list is one account's too. Only a new object may be made anywhere.
+            ties.is_tied |= request.method() != Method::POST;
+        }
+        Self {
+            operation,
+            body: Bytes::new(),
+            has_model_in_path: model.is_some(),
+            model: model.map(|name| name.decode_utf8_lossy().into()),
+            model_spans: Vec::new(),
+            settings: Settings::default(),
+            prompt_spans: Vec::new(),
+            prompt_tokens: 0,
+            is_stream: match operation.dialect {
+                Dialect::Gemini => query.split('&').any(|pair| pair == "alt=sse"),
+                Dialect::Bedrock => path.ends_with("-stream"),
+                Dialect::Ollama => operation.purpose == Purpose::Generate,
+                Dialect::OpenAi | Dialect::Anthropic => false,
+            },
+            is_background: false,
+            has_effects: false,
+            ties,
+            head_may_have_phrase: [path, query]
+                .iter()
+                .any(|part| part.contains("%20") || part.contains('+'))
+                || request.headers().values().any(|value| names_account_trouble(value.as_bytes())),
+        }
+    }
+
+    /// Reads a JSON body, in one pass.
+    pub(crate) fn read(&mut self, body: &Bytes) -> Result<(), Error> {
+        let mut prompt_bytes = 0;
+        let scanned = Json::scan(body, |key, value| {
+            match key {
+                "tools" => self.has_effects |= value.any(has_effects),
+                // A stored prompt brings tools that cannot be seen from here.
+                "prompt" if value.is_object() => {
+                    self.ties.add(&value.get("id").word());
+                    self.has_effects = true;
+                }
+                "messages" | "input" | "contents" | "prompt" => {
+                    if self.prompt_spans.len() <= MAX_REPEATS {
+                        self.prompt_spans.push(value.span(body));
+                    }
+                }
+                "system" | "instructions" | "systemInstruction" | "system_instruction"
+                | "toolConfig" => {}
+                _ => return self.read_field(key, value, body),
+            }
+            prompt_bytes += prompt::survey(value, self);
+        });
+        scanned.map_err(|error| {
+            // The message for a value of the wrong type would quote it.
+            Error::bad_request(match error.is_data() {
+                true => "its body is not a JSON object".to_owned(),
+                false => format!("its body is not valid JSON: {error}"),
+            })
+        })?;
+        if self.model_spans.len().max(self.prompt_spans.len()) > MAX_REPEATS {
+            return Err(Error::bad_request("its body repeats a field over 1024 times"));
+        }
+        self.prompt_tokens = prompt_bytes as u64 / BYTES_PER_TOKEN;
+        self.body = body.clone();
+        Ok(())
+    }
+
+    fn read_field(&mut self, key: &str, value: Json<'_>, body: &[u8]) {
+        match key {
+            "model" if self.model_spans.len() <= MAX_REPEATS => {
+                self.model_spans.push(value.span(body));
+                if !self.has_model_in_path {
+                    self.model = value.text().filter(|name| !name.is_empty()).map(Into::into);
+                }
+            }
+            "stream" if value.is_set() => self.is_stream = value.is_filled(),
+            "background" if value.is_filled() => {
+                (self.is_background, self.has_effects) = (true, true)
+            }
+            "mcp_servers" => self.has_effects |= value.is_filled(),
+            "conversation" | "container" if value.is_filled() => {
+                self.ties.add(&value.text().unwrap_or_else(|| value.get("id").word()));
+                self.has_effects = true;
+            }
+            "previous_response_id"
+            | "cachedContent"
+            | "cached_content"
+            | "input_file_id"
+            | "training_file"
+            | "file_id"
+            | "file_ids" => self.ties.add_all(value),
+            _ => self.settings.read(self.operation.dialect, key, value, body),
+        }
+    }
+
+    /// Marks the request for the layers below. What the caller has marked is left alone.
+    pub(crate) fn attach(self, extensions: &mut Extensions) {
+        let was_read = !self.body.is_empty();
+        if was_read && self.operation.is_inference() && !self.has_effects {
+            extensions.insert(Replayable);
+        }
+        extensions.get_or_insert(match self.operation.purpose {
+            _ if self.is_stream => CallKind::Stream,
+            Purpose::Generate if !self.is_background => CallKind::Whole,
+            Purpose::Unknown => CallKind::Whole,
+            _ => CallKind::Brief,
+        });
+        if matches!(self.operation.purpose, Purpose::Generate | Purpose::Embed) {
+            let reserved = self.settings.token_limit.unwrap_or_default();
+            extensions.get_or_insert(Weight(self.prompt_tokens.saturating_add(reserved)));
+        }
+        if let Some(model) = &self.model {
+            extensions.get_or_insert(Partition::named(&**model));
+        }
+        extensions.insert(Arc::new(self));
+    }
+
+    /// Whether the caller left the choice of a model to others.
+    pub(crate) fn wants_any_model(&self) -> bool {
+        self.model.as_deref().is_none_or(|name| name == "auto")
+    }
+
+    /// Whether an error's `phrase`, in lower case, may be the request's own words sent back.
+    pub(crate) fn may_have_said(&self, phrase: &str) -> bool {
+        let says = |text: &[u8]| {
+            memchr::memmem::find(&text.to_ascii_lowercase(), phrase.as_bytes()).is_some()
+        };
+        self.head_may_have_phrase || says(&self.body) || prompt::escapes(&self.body).hide_letters
+    }
+}
+
+fn has_effects(tool: Json<'_>) -> bool {
+    let [kind, servers, snake_servers] = tool.pick(["type", "mcpServers", "mcp_servers"]);
+    let is_harmless = |kind: &str| HARMLESS_TOOLS.iter().any(|start| kind.starts_with(start));
+    servers.is_set()
+        || snake_servers.is_set()
+        || kind.text().is_some_and(|kind| !is_harmless(&kind))
+}
+
+impl fmt::Debug for Analysis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Analysis").field("operation", &self.operation).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,222 @@
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use backstop_core::{BoxError, Class, ConfigError, Error, ErrorKind, Route, kit::Call};
+use http::{Extensions, Request};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::{
+    Chain, Dialect, Providers,
+    api::Purpose,
+    chain::{Choice, narrow},
+    providers::Upstream,
+    request::Analysis,
+};
+
+/// Keeps each request to the endpoints that can serve it, by narrowing its [`Route`].
+///
+/// An endpoint must speak the request's dialect, have room for its prompt, hold the objects that
+/// it names and, for embeddings, serve the same model. Make one with [`Providers::steer`], and put
+/// it below [`InspectLayer`](crate::InspectLayer) and above retry and failover.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SteerLayer(Arc<Map>);
+
+#[derive(Clone, Debug)]
+struct Map {
+    providers: Providers,
+    /// For each dialect, the endpoints that speak it, unless all do.
+    speakers: [Option<Route>; Dialect::ALL.len()],
+    smallest_context: u64,
+    routes: BTreeMap<String, Arc<Chain>>,
+    /// The routes whose names end in `*`, without it.
+    families: BTreeMap<String, Arc<Chain>>,
+}
+
+impl SteerLayer {
+    pub(crate) fn new(providers: Providers) -> Self {
+        let speakers = Dialect::ALL.map(|dialect| {
+            let names = providers.iter().filter(|p| p.speaks(dialect)).map(|p| &p.name);
+            providers.iter().any(|p| !p.speaks(dialect)).then(|| Route::any().only(names))
+        });
+        let smallest_context =
+            providers.iter().filter_map(|p| p.context_tokens).min().unwrap_or(u64::MAX);
+        let (routes, families) = Default::default();
+        Self(Arc::new(Map { providers, speakers, smallest_context, routes, families }))
+    }
+
+    /// Sends the requests that name `model` along `chain`.
+    ///
+    /// A `*` at the end of `model` stands for any text. A whole name wins, and then the longest.
+    pub fn route(mut self, model: &str, chain: Chain) -> Result<Self, ConfigError> {
+        let map = Arc::make_mut(&mut self.0);
+        let (routes, name) = match model.strip_suffix('*') {
+            Some(start) => (&mut map.families, start),
+            None => (&mut map.routes, model),
+        };
+        let is_name = !model.is_empty() && !name.contains('*');
+        ConfigError::ensure(
+            is_name,
+            "routes",
+            "must be named for a model, with `*` only at the end",
+        )?;
+        let earlier = routes.insert(name.to_owned(), chain.build(&map.providers)?);
+        ConfigError::ensure(earlier.is_none(), "routes", "must not name a model twice")?;
+        Ok(self)
+    }
+}
+
+impl Map {
+    fn steer(&self, extensions: &mut Extensions) -> Result<(), Error> {
+        let analysis = Analysis::required(extensions)?.clone();
+        if extensions.get::<Choice>().is_none()
+            && let Some(choice) = self.choose(&analysis)
+        {
+            choice.apply(extensions);
+        }
+        self.keep_dialect(&analysis, extensions)?;
+        if analysis.ties.is_tied {
+            self.keep_account(&analysis, extensions)?;
+        }
+        match analysis.operation.purpose {
+            Purpose::Embed => self.keep_vectors(&analysis, extensions),
+            Purpose::Generate if analysis.prompt_tokens > self.smallest_context => {
+                self.keep_large_enough(analysis.prompt_tokens, extensions)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn choose(&self, analysis: &Analysis) -> Option<Choice> {
+        let model = analysis.model.as_deref().filter(|_| analysis.operation.is_inference())?;
+        let exact = self.routes.get(model);
+        // Of the names that `model` starts with, the longest sorts last.
+        let family = || self.families.iter().rfind(|(start, _)| model.starts_with(*start));
+        let chain = exact.or_else(|| family().map(|(_, chain)| chain))?;
+        Some(Choice { chain: chain.clone(), tier: None, is_exact: exact.is_some() })
+    }
+
+    fn keep_dialect(&self, analysis: &Analysis, extensions: &mut Extensions) -> Result<(), Error> {
+        let dialect = analysis.operation.dialect;
+        let route = route_of(extensions);
+        if self.providers.along(&route).next().is_none() {
+            return Err(nowhere("its route, with its tier's or model's chain, allows none"));
+        }
+        let Some(speakers) = &self.speakers[dialect as usize] else { return Ok(()) };
+        if self.providers.along(&route).any(|upstream| upstream.provider.speaks(dialect)) {
+            narrow(extensions, speakers);
+        // The dialect of any other request is only a guess.
+        } else if analysis.operation.is_inference() {
+            return Err(nowhere(format!("none that it may go to speaks the {dialect} dialect")));
+        }
+        Ok(())
+    }
+
+    fn keep_account(&self, analysis: &Analysis, extensions: &mut Extensions) -> Result<(), Error> {
+        let route = route_of(extensions);
+        let home =
+            self.providers.owner(&analysis.ties).or_else(|| self.providers.along(&route).next());
+        self.keep(extensions, |upstream| home.is_some_and(|home| home.name() == upstream.name()))
+            .ok_or_else(|| nowhere("it names an object of an endpoint that it may not go to"))
+    }
+
+    /// A name alone proves nothing: many servers answer with the one model that they have.
+    fn keep_vectors(&self, analysis: &Analysis, extensions: &mut Extensions) -> Result<(), Error> {
+        let (route, marks) = (route_of(extensions), extensions.clone());
+        let is_routed = marks.get::<Choice>().is_some_and(|choice| choice.is_exact);
+        let declares = |upstream: &Upstream| {
+            let model = upstream.model(analysis, &marks);
+            is_routed || upstream.provider.embedding_models.iter().any(|own| Some(&**own) == model)
+        };
+        let is_open = |upstream: &Upstream| {
+            upstream.provider.embedding_models.is_empty() || analysis.model.is_none()
+        };
+        let kept = match self.providers.along(&route).find(|upstream| declares(upstream)) {
+            Some(first) => self.keep(extensions, |upstream| {
+                declares(upstream)
+                    && upstream.model(analysis, &marks) == first.model(analysis, &marks)
+            }),
+            None => {
+                self.providers.along(&route).find(|upstream| is_open(upstream)).and_then(|first| {
+                    self.keep(extensions, |upstream| {
+                        is_open(upstream) && upstream.provider.url == first.provider.url
+                    })
+                })
+            }
+        };
+        kept.ok_or_else(|| nowhere("none that it may go to serves its embedding model"))
+    }
+
+    /// The size is an estimate, so a request is refused only if half of it would not fit either.
+    fn keep_large_enough(&self, tokens: u64, extensions: &mut Extensions) -> Result<(), Error> {
+        let fits = |tokens| {
+            move |upstream: &Upstream| {
+                upstream.provider.context_tokens.is_none_or(|room| tokens <= room)
+            }
+        };
+        self.keep(extensions, fits(tokens)).or_else(|| self.keep(extensions, fits(tokens / 2))).ok_or_else(|| {
+            nowhere(format!("its prompt, of about {tokens} tokens, is over the `context_tokens` of all that it may go to"))
+        })
+    }
+
+    /// Narrows the route to the endpoints that are `wanted`, unless that would leave none.
+    fn keep(&self, extensions: &mut Extensions, wanted: impl Fn(&Upstream) -> bool) -> Option<()> {
+        let route = route_of(extensions);
+        let mut names = self
+            .providers
+            .along(&route)
+            .filter(|upstream| wanted(upstream))
+            .map(Upstream::name)
+            .peekable();
+        names.peek()?;
+        extensions.insert(route.clone().only(names));
+        Some(())
+    }
+}
+
+fn route_of(extensions: &Extensions) -> Route {
+    extensions.get().cloned().unwrap_or_default()
+}
+
+fn nowhere(reason: impl Into<std::borrow::Cow<'static, str>>) -> Error {
+    Error::new(ErrorKind::NoEndpoint, Class::Unsuitable).with_reason(reason)
+}
+
+impl<S> Layer<S> for SteerLayer {
+    type Service = Steer<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Steer { inner, layer: self.clone() }
+    }
+}
+
+/// The service that [`SteerLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Steer<S> {
+    inner: S,
+    layer: SteerLayer,
+}
+
+impl<S, B> Service<Request<B>> for Steer<S>
+where
+    S: Service<Request<B>, Error: Into<BoxError> + 'static>,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = Call<S, Request<B>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::wrap)
+    }
+
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        match self.layer.0.steer(request.extensions_mut()) {
+            Ok(()) => Call::Made { future: self.inner.call(request) },
+            Err(error) => Call::refused(error),
+        }
+    }
+}
