@@ -156,7 +156,10 @@ impl Standings {
     /// Chooses an endpoint that a breaker has shut, since that breaker may allow an early trial.
     pub(crate) fn pick_last_resort(&mut self, now: Instant) -> Option<Pick> {
         let index = self.open_to_us().find(|&index| {
-            let is_breaker_shut = match self.pool.members[index].gate.availability() {
+            let gate = &self.pool.members[index].gate;
+            let is_breaker_shut = match gate.availability() {
+                // An operator's hold may end sooner than the breaker's, as a peer's drain does.
+                _ if gate.shut_until(Reason::Drained).is_some() => false,
                 Availability::Shut { reason, .. } => {
                     reason.needs_trial() || reason == Reason::PeerParked
                 }
