@@ -117,7 +117,7 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
             let Some(end) = self.splitter.find_end(&chunk) else {
                 return self.keep_unfinished(chunk);
             };
-            self.keep_unfinished(chunk.split_to(end))?;
+            self.unfinished.push(chunk.split_to(end), 0);
             let event = mem::take(&mut self.unfinished).into_bytes();
             self.judge(&event, J::event)?;
             self.held.push(event, 0);

@@ -1,0 +1,62 @@
+use backstop_validate::ValidateConfig;
+
+use super::*;
+
+fn capped(config: ValidateConfig) -> ValidateLayer {
+    dialect(config.build().unwrap())
+}
+
+#[tokio::test]
+async fn a_body_is_judged_up_to_max_body_and_passes_whole_beyond_it() {
+    let layer = capped(ValidateLayer::builder().max_body(8));
+    assert_however_cut(&layer, json(&" ".repeat(8)), 8, INVALID).await;
+    for len in [9, 20] {
+        let text = " ".repeat(len);
+        assert_however_cut(&layer, json(&text), len, Seen::Whole(text.clone())).await;
+        // This one knows its length, and so can tell that it has ended.
+        let reply = Reply::ok().text(&text).header("content-type", "application/json");
+        let request = backstop_test::post_json("http://a/", "{}");
+        assert!(layer.layer(serving(reply)).oneshot(request).await.is_ok());
+    }
+}
+
+#[tokio::test]
+async fn a_preamble_over_max_preamble_commits_and_judging_goes_on() {
+    let preamble = ": hi\r\n\r\ndata: open\r\n\r\n";
+    let text = format!("{preamble}data: quota\n\n");
+    let under = capped(ValidateLayer::builder().max_preamble(preamble.len()));
+    let refused = Seen::Refused(ErrorKind::Rejected, Class::Unusable);
+    assert_stream(&under, &text, End::Clean, refused).await;
+    let over = capped(ValidateLayer::builder().max_preamble(preamble.len() - 1));
+    assert_stream(&over, &text, End::Clean, Seen::Broken(preamble.into())).await;
+}
+
+#[tokio::test]
+async fn an_event_over_max_event_fails_the_stream() {
+    for (event, size) in [("data: 123456789\n\n", 17), ("data: 123456789\r\n\r\n", 18)] {
+        let text = format!("data: a\n\n{event}data: done\n\n");
+        let under = capped(ValidateLayer::builder().max_event(size));
+        assert_stream(&under, &text, End::Clean, Seen::Whole(text.clone())).await;
+        let over = capped(ValidateLayer::builder().max_event(size - 1));
+        assert_stream(&over, &text, End::Clean, Seen::Broken("data: a\n\n".into())).await;
+    }
+}
+
+#[tokio::test]
+async fn an_event_that_never_ends_is_refused_at_the_cap() {
+    let layer = capped(ValidateLayer::builder().max_event(16));
+    assert_stream(&layer, &"x".repeat(17), End::Never, INVALID).await;
+}
+
+#[tokio::test]
+async fn a_large_event_in_small_chunks_passes_by_default() {
+    let text = format!("{}\n", "data: 0123456789\n".repeat(200_000));
+    let seen = see(&ValidateLayer::default(), sse(&text, End::Clean).chunks_of(64)).await;
+    assert!(seen == Seen::Whole(text));
+}
+
+#[test]
+fn a_cap_of_zero_is_refused() {
+    assert_eq!(ValidateLayer::builder().max_body(0).build().unwrap_err().setting(), "max_body");
+    assert_eq!(ValidateLayer::builder().max_event(0).build().unwrap_err().setting(), "max_event");
+}
