@@ -84,6 +84,13 @@ impl<'a> Event<'a> {
             .then(|| Self { name: name.unwrap_or_default(), data: data.unwrap_or_default() })
     }
 
+    /// The whole events in `bytes`, such as one frame of a judged stream.
+    pub fn all_in(format: Format, mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        let mut splitter = Splitter::new(format);
+        std::iter::from_fn(move || bytes.split_off(..splitter.find_end(bytes)?))
+            .filter_map(move |event| Self::parse(format, event))
+    }
+
     /// Its `event` field, or nothing.
     pub fn name(&self) -> &[u8] {
         self.name
