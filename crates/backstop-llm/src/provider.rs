@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use backstop_core::ConfigError;
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::Uri;
 use serde::Deserialize;
 
 use crate::{Dialect, Price, Probe};
@@ -196,8 +196,8 @@ impl Provider {
         Self { probe, ..self }
     }
 
-    /// The headers for each request to it, its key among them. All are marked sensitive.
-    pub fn request_headers(&self) -> Result<HeaderMap, ConfigError> {
+    /// The name and value of the header that carries its key.
+    pub fn key_header(&self) -> Option<(&'static str, Secret)> {
         let auth = self.auth.unwrap_or(match self.dialect {
             Dialect::Anthropic => Auth::XApiKey,
             Dialect::Gemini => Auth::XGoogApiKey,
@@ -209,18 +209,7 @@ impl Provider {
             Auth::XApiKey => ("x-api-key", ""),
             Auth::XGoogApiKey => ("x-goog-api-key", ""),
         };
-        let key = self.key.as_ref().map(|key| key.0.trim());
-        self.ensure(key != Some(""), "key", "must not be empty")?;
-        let key = key.map(|key| ("key", key_header, format!("{scheme}{key}")));
-        let others = self.headers.iter().map(|(name, value)| ("headers", &**name, value.0.clone()));
-        let header = |(setting, name, value): (&'static str, &str, String)| {
-            let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            let (name, mut value) = parsed
-                .ok_or_else(|| self.mistake(setting, "has a character that a header cannot"))?;
-            value.set_sensitive(true);
-            Ok((name, value))
-        };
-        key.into_iter().chain(others).map(header).collect()
+        Some((key_header, Secret(format!("{scheme}{}", self.key.as_ref()?.0.trim()))))
     }
 
     pub(crate) fn speaks(&self, dialect: Dialect) -> bool {
@@ -234,7 +223,8 @@ impl Provider {
         let url = url.ok_or_else(|| {
             self.mistake("url", "must be a URL that starts with http:// or https://")
         })?;
-        self.request_headers()?;
+        let is_blank = self.key.as_ref().is_some_and(|key| key.0.trim().is_empty());
+        self.ensure(!is_blank, "key", "is empty")?;
         self.ensure(self.model.as_deref() != Some(""), "model", "must not be empty")?;
         self.ensure(self.context_tokens != Some(0), "context_tokens", "must be at least 1")?;
         let mut prices = self.price.iter().chain(self.model_prices.values());

@@ -24,9 +24,15 @@
 //! Each layer also works alone, and has a feature and a module of its own here.
 
 mod client;
+#[cfg(feature = "llm")]
+pub mod llm;
+#[cfg(feature = "reqwest")]
+mod reqwest;
 #[cfg(feature = "stack")]
 mod stack;
 
+#[cfg(feature = "reqwest")]
+pub use self::reqwest::Reqwest;
 pub use backstop_core::*;
 pub use client::{Body, BoxClient, BoxFuture};
 #[cfg(feature = "stack")]

@@ -1,0 +1,211 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use backstop_core::{BoxError, ConfigError, kit::ResponseBody};
+use backstop_llm::{
+    AdaptLayer, Chain, Dialect, InspectLayer, Prompt, Provider, Providers, Tier, TierLayer, Tiers,
+};
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::Full;
+use tower::{Layer, Service, util::option_layer};
+
+use super::{Client, ClientConfig, EndpointConfig, connect::Dialer};
+use crate::{Endpoint, Member, Stack, StackHandle};
+
+type Classifier = Arc<dyn Fn(&Prompt<'_>) -> Tier + Send + Sync>;
+
+/// Builds a [`Client`]. Nothing here needs a runtime.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct ClientBuilder {
+    config: ClientConfig,
+    repeats_route: bool,
+    classifier: Option<Classifier>,
+    earlier: Option<(StackHandle, Providers)>,
+}
+
+impl ClientBuilder {
+    /// Adds a [`Provider`], or an [`EndpointConfig`]. The first is preferred.
+    pub fn endpoint(mut self, endpoint: impl Into<EndpointConfig>) -> Self {
+        self.config.endpoints.push(endpoint.into());
+        self
+    }
+
+    /// Replaces the settings. Its endpoints come after those that were added before.
+    pub fn config(mut self, mut config: ClientConfig) -> Self {
+        config.endpoints.splice(..0, self.config.endpoints.drain(..));
+        Self { config, ..self }
+    }
+
+    /// Sets [`ClientConfig::deadline`](ClientConfig#structfield.deadline).
+    pub fn deadline(mut self, limit: Duration) -> Self {
+        self.config.deadline = limit;
+        self
+    }
+
+    /// Limits each attempt up to its first output, streamed or not.
+    pub fn attempt_timeout(mut self, limit: Duration) -> Self {
+        self.config.attempt_timeout = Some(limit);
+        self
+    }
+
+    /// Limits each gap in a stream's output.
+    pub fn idle_timeout(mut self, limit: Duration) -> Self {
+        self.config.idle_timeout = limit;
+        self
+    }
+
+    /// The most attempts for one request. Default: 4, and at least one for each endpoint.
+    pub fn attempts(mut self, attempts: u32) -> Self {
+        self.config.retry.attempts = Some(attempts);
+        self
+    }
+
+    /// Races an overdue call against another endpoint. This can bill twice.
+    pub fn hedge(mut self, hedge: bool) -> Self {
+        self.config.failover.hedge = hedge;
+        self
+    }
+
+    /// Sends the requests that name `model`, which may end in `*`, along `chain`.
+    pub fn route(mut self, model: impl Into<String>, chain: Chain) -> Self {
+        self.repeats_route |= self.config.routes.insert(model.into(), chain).is_some();
+        self
+    }
+
+    /// Sends the requests whose model is missing or `"auto"` along the chain of their tier.
+    pub fn tiers(mut self, tiers: Tiers) -> Self {
+        self.config.tiers = Some(tiers);
+        self
+    }
+
+    /// Picks tiers with `classifier`, in place of the [default](backstop_llm::classify()).
+    pub fn classifier(
+        self,
+        classifier: impl Fn(&Prompt<'_>) -> Tier + Send + Sync + 'static,
+    ) -> Self {
+        Self { classifier: Some(Arc::new(classifier)), ..self }
+    }
+
+    /// Carries on from an earlier client, which is left running.
+    ///
+    /// An endpoint with the same name keeps its spend and its objects. If its URL and key are the
+    /// same too, it keeps its gate and health.
+    pub fn resume(self, earlier: &Client) -> Self {
+        Self { earlier: Some((earlier.handle().clone(), earlier.providers().clone())), ..self }
+    }
+
+    /// Checks the settings, and builds the client on hyper and rustls.
+    ///
+    /// It trusts the system's root certificates, and honours `HTTPS_PROXY`, `HTTP_PROXY`,
+    /// `ALL_PROXY` and `NO_PROXY`.
+    pub fn build(self) -> Result<Client, ConfigError> {
+        let mut dialer = Dialer::new(self.config.connect_timeout)?;
+        self.build_each(|provider| dialer.client_for(provider))
+    }
+
+    /// Checks the settings, and builds the client over `service`, which gets absolute URIs.
+    pub fn build_with<S, B>(self, service: S) -> Result<Client, ConfigError>
+    where
+        S: Service<
+                Request<Full<Bytes>>,
+                Response = Response<B>,
+                Error: Into<BoxError> + 'static,
+                Future: Send,
+            >,
+        S: Clone + Send + Sync + 'static,
+        B: ResponseBody + Send + 'static,
+    {
+        self.build_each(|_| Ok(service.clone()))
+    }
+
+    fn build_each<S, B>(
+        self,
+        mut service: impl FnMut(&Provider) -> Result<S, ConfigError>,
+    ) -> Result<Client, ConfigError>
+    where
+        S: Service<
+                Request<Full<Bytes>>,
+                Response = Response<B>,
+                Error: Into<BoxError> + 'static,
+                Future: Send,
+            >,
+        S: Clone + Send + Sync + 'static,
+        B: ResponseBody + Send + 'static,
+    {
+        let config = &self.config;
+        let given = config.endpoints.iter().map(|endpoint| endpoint.provider.clone());
+        let mut stack = Stack::builder().config(config.stack());
+        let providers = match &self.earlier {
+            Some((handle, providers)) => {
+                stack = stack.resume(handle);
+                providers.replace(given)?
+            }
+            None => Providers::new(given)?,
+        };
+        ConfigError::ensure(!self.repeats_route, "routes", "must not name a model twice")?;
+        let steer = config.routes.iter().try_fold(providers.steer(), |steer, (model, chain)| {
+            steer.route(model, chain.clone())
+        })?;
+        let tiers = self.tier_layer(&providers)?;
+        let validate = config.validate.clone().build()?;
+        let mut services = Vec::new();
+        for (provider, settings) in providers.iter().zip(&config.endpoints) {
+            let adapt = providers.adapt(&provider.name)?.limits(validate.clone());
+            services.push(adapt.layer(service(provider)?));
+            stack = stack
+                .endpoint(member(provider, settings, adapt)?.timeout(config.timeouts(settings)));
+        }
+        let mut services = services.into_iter();
+        let stack = stack.build_each(|_| services.next().expect("each endpoint has a service"))?;
+        let handle = stack.handle().clone();
+        let service = (InspectLayer::default(), option_layer(tiers), steer).layer(stack);
+        Ok(Client::new(service, handle, providers, config.deadline))
+    }
+
+    fn tier_layer(&self, providers: &Providers) -> Result<Option<TierLayer>, ConfigError> {
+        let tiers =
+            self.config.tiers.clone().map(|tiers| TierLayer::new(providers, tiers)).transpose()?;
+        match (tiers, self.classifier.clone()) {
+            (None, Some(_)) => Err(ConfigError::new("classifier", "needs `tiers`")),
+            (Some(tiers), Some(classifier)) => {
+                Ok(Some(tiers.classifier(move |prompt| classifier(prompt))))
+            }
+            (tiers, None) => Ok(tiers),
+        }
+    }
+}
+
+fn member(
+    provider: &Provider,
+    settings: &EndpointConfig,
+    adapt: AdaptLayer,
+) -> Result<Member<Full<Bytes>>, ConfigError> {
+    let mut endpoint = Endpoint::new(&*provider.name, provider.url.expose())
+        .forward_credentials(settings.forward_credentials);
+    if provider.dialect != Dialect::Gemini {
+        endpoint = endpoint.strip_prefix("/v1");
+    }
+    for (name, value) in &provider.headers {
+        endpoint = endpoint.header(name, value.expose());
+    }
+    if let Some((name, value)) = provider.key_header() {
+        endpoint = endpoint.credential(name, value.expose());
+    }
+    let endpoint = settings.priority.into_iter().fold(endpoint, Endpoint::priority);
+    let endpoint = settings.weight.into_iter().fold(endpoint, Endpoint::weight);
+    endpoint.check()?;
+    let member = settings.pace.iter().cloned().fold(Member::new(endpoint), Member::pace);
+    let member = settings.breaker.iter().cloned().fold(member, Member::breaker);
+    let mut member = settings.health.iter().cloned().fold(member, Member::health);
+    if let Some(probe) = adapt.probe_request() {
+        member = member.probe(move || probe.clone().map(Full::new));
+    }
+    Ok(member.partition_by(move |extensions| adapt.partition(extensions)))
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").field("config", &self.config).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,143 @@
+use std::{
+    fmt,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use backstop_core::{BoxError, Class, Deadline, Error, ErrorKind, kit};
+use backstop_health::EndpointHealth;
+use backstop_llm::{Inspect, Providers, SpendReport, Steer, Tiered};
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full, Limited};
+use tokio::time::{Instant, timeout_at};
+use tower::{Service, ServiceExt, util::Either};
+
+use super::{Answer, Chat, ChatStream, ClientBuilder};
+use crate::{Body, BoxFuture, Stack, StackHandle};
+
+const MAX_REQUEST: usize = 256 << 20;
+
+type Layers = Inspect<Either<Tiered<Steer<Stack>>, Steer<Stack>>>;
+
+/// A client for one or more LLM endpoints. It is cheap to clone, and clones share all state.
+///
+/// As a tower `Service` it is always ready and takes any body of up to 256 MiB. Only a request's
+/// path and query matter: `/v1/X` goes to `url/X` of the endpoint that is chosen.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    layers: Layers,
+    handle: StackHandle,
+    providers: Providers,
+    deadline: Duration,
+}
+
+impl Client {
+    /// A builder with the default settings and no endpoints.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    pub(super) fn new(
+        layers: Layers,
+        handle: StackHandle,
+        providers: Providers,
+        deadline: Duration,
+    ) -> Self {
+        Self(Arc::new(Shared { layers, handle, providers, deadline }))
+    }
+
+    /// Asks for a chat completion, in OpenAI's dialect.
+    ///
+    /// A status other than 2xx is an error here, and [`Error::response`] has the provider's words.
+    pub async fn chat(&self, chat: impl Into<Chat>) -> Result<Answer, Error> {
+        Answer::read(self.send(chat.into().into_request(false)).await?).await
+    }
+
+    /// Like [`chat`](Self::chat), but returns at the first output.
+    pub async fn chat_stream(&self, chat: impl Into<Chat>) -> Result<ChatStream, Error> {
+        ChatStream::open(self.send(chat.into().into_request(true)).await?).await
+    }
+
+    /// Sends any request. A status other than 2xx is `Ok`, with its body intact.
+    pub fn send<B>(&self, request: Request<B>) -> BoxFuture
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let (layers, limit) = (self.0.layers.clone(), self.0.deadline);
+        Box::pin(async move { layers.oneshot(collect(request, limit).await?).await })
+    }
+
+    /// Each endpoint's status and statistics.
+    pub fn health(&self) -> Vec<EndpointHealth> {
+        self.0.handle.health().endpoints()
+    }
+
+    /// What has been used and spent so far.
+    pub fn spend(&self) -> SpendReport {
+        self.0.providers.spend()
+    }
+
+    /// The endpoints' gates, circuits, health and probes.
+    pub fn handle(&self) -> &StackHandle {
+        &self.0.handle
+    }
+
+    /// The endpoints, each with its name.
+    pub fn providers(&self) -> &Providers {
+        &self.0.providers
+    }
+}
+
+async fn collect<B>(request: Request<B>, limit: Duration) -> Result<Request<Full<Bytes>>, Error>
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
+{
+    let (mut head, body) = request.into_parts();
+    if body.size_hint().lower() > MAX_REQUEST as u64 {
+        return Err(Error::bad_request("its body is over 256 MiB"));
+    }
+    let started = Instant::now();
+    let ours = kit::after(started, limit);
+    let end = head.extensions.get().map_or(ours, |&Deadline(theirs)| ours.min(theirs));
+    let collected = timeout_at(end, Limited::new(body, MAX_REQUEST).collect())
+        .await
+        .map_err(|_| {
+            Error::new(ErrorKind::Deadline, Class::CallerError)
+                .with_reason("the request's body was slow")
+        })?
+        .map_err(|error| {
+            Error::bad_request("its body failed, or is over 256 MiB").with_source(error)
+        })?;
+    // A slow body shortens the call, and no endpoint is to blame for that.
+    if started.elapsed() > limit / 100 {
+        head.extensions.insert(Deadline(end));
+    }
+    Ok(Request::from_parts(head, Full::new(collected.to_bytes())))
+}
+
+impl<B> Service<Request<B>> for Client
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Error;
+    type Future = BoxFuture;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> BoxFuture {
+        self.send(request)
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("endpoints", &self.0.providers).finish_non_exhaustive()
+    }
+}

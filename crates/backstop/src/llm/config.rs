@@ -1,0 +1,134 @@
+use std::{collections::BTreeMap, time::Duration};
+
+use backstop_breaker::BreakerConfig;
+use backstop_core::kit::duration;
+use backstop_failover::FailoverConfig;
+use backstop_health::HealthConfig;
+use backstop_llm::{Chain, Provider, Tiers};
+use backstop_pace::PaceConfig;
+use backstop_retry::RetryConfig;
+use backstop_timeout::TimeoutConfig;
+use backstop_validate::ValidateConfig;
+use serde::{Deserialize, Deserializer};
+
+use crate::StackConfig;
+
+/// Cutting a healthy generation bills twice, so the limits are long. An endpoint that has gone
+/// mute is found sooner by its overdue calls.
+const FIRST_OUTPUT: Duration = Duration::from_secs(120);
+const ATTEMPT_SHARE: f64 = 0.6;
+
+backstop_core::config! {
+    /// The settings of a [`Client`](super::Client).
+    pub struct ClientConfig {
+        /// The endpoints, in order of preference.
+        endpoints: Vec<EndpointConfig> = Vec::new(),
+        /// The limit on all of a call's attempts and waits, up to its first output. Default: 10 min.
+        deadline: Duration ["duration::required"] = Duration::from_secs(600),
+        /// The limit on one attempt, up to its first output, streamed or not. Default: 2 min for a
+        /// stream, and otherwise 60% of the time left while another endpoint is untried.
+        attempt_timeout: Option<Duration> ["duration::optional"] = None,
+        /// The limit on each gap in a stream's output. Default: 2 min.
+        idle_timeout: Duration ["duration::required"] = Duration::from_secs(120),
+        /// The limit on connecting, TLS included, for the built-in HTTP client. Default: 5 s.
+        connect_timeout: Duration ["duration::required"] = Duration::from_secs(5),
+        /// The retry settings. Default: those of the layer, with a `backoff` of 0.5 s.
+        retry: RetryConfig ["retry"] = RetryConfig::default().backoff(retry::backoff()),
+        /// The failover settings.
+        failover: FailoverConfig = FailoverConfig::default(),
+        /// The pace settings.
+        pace: PaceConfig = PaceConfig::default(),
+        /// The breaker's settings.
+        breaker: BreakerConfig = BreakerConfig::default(),
+        /// The health settings.
+        health: HealthConfig = HealthConfig::default(),
+        /// The limits on what is held back while it is judged.
+        validate: ValidateConfig = ValidateConfig::default(),
+        /// Each tier's chain. Default: no tiers.
+        tiers: Option<Tiers> = None,
+        /// The chain for each model name, which may end in `*`. Default: none.
+        routes: BTreeMap<String, Chain> = BTreeMap::new(),
+    }
+}
+
+impl ClientConfig {
+    pub(super) fn stack(&self) -> StackConfig {
+        StackConfig::default()
+            .deadline(self.deadline)
+            .timeout(self.timeouts(&EndpointConfig::default()))
+            .retry(self.retry.clone())
+            .failover(self.failover.clone())
+            .pace(self.pace.clone())
+            .breaker(self.breaker.clone())
+            .health(self.health.clone())
+    }
+
+    pub(super) fn timeouts(&self, endpoint: &EndpointConfig) -> TimeoutConfig {
+        let attempt = endpoint.attempt_timeout.or(self.attempt_timeout);
+        // Under a short deadline a stream too gets a share, so that there is time to fail over.
+        let first_output =
+            (FIRST_OUTPUT.div_f64(ATTEMPT_SHARE) <= self.deadline).then_some(FIRST_OUTPUT);
+        TimeoutConfig::default()
+            .attempt(attempt)
+            .stream_attempt(attempt.or(first_output))
+            .attempt_share(attempt.is_none().then_some(ATTEMPT_SHARE))
+            .idle(endpoint.idle_timeout.or(Some(self.idle_timeout)))
+    }
+}
+
+/// Keeps the longer backoff when a file sets only some other retry setting.
+mod retry {
+    use super::*;
+
+    pub(super) fn backoff() -> Duration {
+        Duration::from_millis(500)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<RetryConfig, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Written {
+            #[serde(default = "backoff", with = "duration::required")]
+            backoff: Duration,
+            #[serde(flatten)]
+            rest: RetryConfig,
+        }
+        Written::deserialize(from).map(|written| written.rest.backoff(written.backoff))
+    }
+}
+
+/// A [`Provider`], with settings that replace the client's for it alone.
+///
+/// In a file, the provider's fields stand beside the others.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct EndpointConfig {
+    /// Where it is and what it serves.
+    #[serde(flatten)]
+    pub provider: Provider,
+    /// See [`Endpoint::priority`](crate::Endpoint::priority).
+    pub priority: Option<u32>,
+    /// See [`Endpoint::weight`](crate::Endpoint::weight).
+    pub weight: Option<u32>,
+    /// See [`Endpoint::forward_credentials`](crate::Endpoint::forward_credentials).
+    pub forward_credentials: bool,
+    /// Its limit on one attempt.
+    #[serde(with = "duration::optional")]
+    pub attempt_timeout: Option<Duration>,
+    /// Its limit on each gap in a stream's output.
+    #[serde(with = "duration::optional")]
+    pub idle_timeout: Option<Duration>,
+    /// Its pace settings.
+    pub pace: Option<PaceConfig>,
+    /// Its breaker's settings.
+    pub breaker: Option<BreakerConfig>,
+    /// Its health settings.
+    pub health: Option<HealthConfig>,
+}
+
+impl From<Provider> for EndpointConfig {
+    fn from(provider: Provider) -> Self {
+        Self { provider, ..Self::default() }
+    }
+}

@@ -1,0 +1,30 @@
+//! A client for LLM APIs, with every layer around it.
+//!
+//! ```no_run
+//! use backstop::llm::{Client, Message, Provider};
+//!
+//! # async fn run(key_a: String, key_b: String) -> Result<(), Box<dyn std::error::Error>> {
+//! let llm = Client::builder()
+//!     .endpoint(Provider::openai("https://a.example/v1").key(key_a).model("big"))
+//!     .endpoint(Provider::openai("https://b.example/v1").key(key_b).model("other"))
+//!     .build()?;
+//! let answer = llm.chat([Message::user("Hello")]).await?;
+//! println!("{} says {}", answer.served_by, answer.text);
+//! # Ok(()) }
+//! ```
+//!
+//! [`Client`] is also a tower `Service` for any call in any [`Dialect`].
+
+mod answer;
+mod builder;
+mod chat;
+mod client;
+mod config;
+mod connect;
+
+pub use answer::{Answer, ChatStream, Delta, ToolCall};
+pub use backstop_llm::*;
+pub use builder::ClientBuilder;
+pub use chat::{Chat, Message};
+pub use client::Client;
+pub use config::{ClientConfig, EndpointConfig};
