@@ -14,6 +14,7 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
+use rustls::crypto::aws_lc_rs;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -24,7 +25,8 @@ async fn main() -> anyhow::Result<()> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_connect_timeout(Some(Duration::from_secs(5)));
-    let roots = HttpsConnectorBuilder::new().with_native_roots()?;
+    let roots = HttpsConnectorBuilder::new()
+        .with_provider_and_native_roots(aws_lc_rs::default_provider())?;
     let tls = roots.https_only().enable_all_versions().wrap_connector(tcp);
 
     let client = Stack::builder().build(Client::builder(TokioExecutor::new()).build(tls))?;

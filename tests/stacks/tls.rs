@@ -15,7 +15,9 @@ use h2::{Reason, server::SendResponse};
 use http::{Response, Version};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use rustls::{ClientConfig, RootCertStore, ServerConfig, pki_types::CertificateDer};
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig, crypto::aws_lc_rs, pki_types::CertificateDer,
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -46,7 +48,10 @@ struct Server {
 async fn serve(behaviour: Behaviour) -> Server {
     let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let certificate = issued.cert.der().clone();
-    let mut config = ServerConfig::builder()
+    let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    let mut config = config
+        .with_safe_default_protocol_versions()
+        .unwrap()
         .with_no_client_auth()
         .with_single_cert(vec![certificate.clone()], issued.signing_key.into())
         .unwrap();
@@ -132,7 +137,12 @@ async fn go_away(mut socket: TlsStream<TcpStream>, last_stream: u8) -> std::io::
 fn stack(servers: &[&Server], trusted: &[&Server]) -> Stack {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(trusted.iter().map(|server| server.certificate.clone()));
-    let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    let config = config
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     let connector = HttpsConnectorBuilder::new()
         .with_tls_config(config)
         .https_only()
