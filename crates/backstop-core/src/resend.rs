@@ -12,8 +12,9 @@ use http_body::Body;
 use crate::{BoxError, Error, kit::Gather};
 
 /// A body of undeclared length cannot be put back once it is partly read, so it is read to its
-/// end even past the cap, up to this many times the cap.
+/// end even past the cap, up to this many times the cap or `MIN_UNDECLARED`, whichever is more.
 const OVERSHOOT: usize = 8;
+const MIN_UNDECLARED: usize = 256 << 20;
 
 /// A way to make a request's body anew for each attempt: [`Collected`] or [`Cloned`].
 #[diagnostic::on_unimplemented(
@@ -57,7 +58,10 @@ where
         cap: usize,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Bytes>, Error>> {
-        if read.is_empty() && body.size_hint().lower() > cap as u64 {
+        // With a cap of 0 nothing is to be gained by reading, so a stream stays a stream.
+        let hint = body.size_hint();
+        let is_over = hint.lower() > cap as u64 || cap == 0 && hint.upper() != Some(0);
+        if read.is_empty() && is_over {
             return Poll::Ready(Ok(None));
         }
         while !body.is_end_stream() {
@@ -66,7 +70,7 @@ where
             let data = frame.into_data().map_err(|_| {
                 Error::bad_request("its body has trailers that no `Trailer` header declares")
             })?;
-            if read.len() + data.len() > cap.saturating_mul(OVERSHOOT) {
+            if read.len() + data.len() > cap.saturating_mul(OVERSHOOT).max(MIN_UNDECLARED) {
                 let reason = "its body is far over `max_body`, and so must declare its length";
                 return Poll::Ready(Err(Error::bad_request(reason)));
             }

@@ -3,15 +3,16 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use backstop_core::{
-    BoxError, Class, Error, Resend, Stop, Verdict,
+    BoxError, Class, Deadline, Error, Resend, Stop, Verdict,
     kit::{self, Effort, Latitude, Replay, ResponseBody, Scope, Sent, Snapshot},
 };
 use http::{Request, Response};
 use pin_project_lite::pin_project;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 use tower_service::Service;
 use tracing::Instrument;
 
@@ -105,28 +106,35 @@ where
         if let Some(snapshot) = self.snapshot.as_mut().filter(|_| self.policy.config.replayable) {
             snapshot.mark_replayable();
         }
-        let mut effort =
-            Effort::new(self.snapshot.as_ref().and_then(|snapshot| snapshot.extensions().get()));
+        let extensions = self.snapshot.as_ref().map(Snapshot::extensions);
+        let callers = extensions.and_then(|all| all.get()).map(|&Deadline(at)| at);
+        let deadline =
+            Scope::current().expiry.map(|expiry| expiry.at).into_iter().chain(callers).min();
+        let mut effort = Effort::new(extensions.and_then(|all| all.get()));
+        if !self.snapshot.as_ref().is_some_and(Snapshot::is_harmless) {
+            effort.put_effects_first();
+        }
+        let has_key = self.snapshot.as_ref().is_some_and(Snapshot::has_idempotency_key);
         let mut retries = Retries::default();
         loop {
             let status = result.as_ref().ok().map(Response::status);
+            let may_be_running = has_key && effort.ledger().may_have_been_processed();
             let step = effort.record(self.sent, None, result);
             if step.verdict.class() == Class::Success {
                 return effort.finish(Ok(step.verdict));
             }
-            let (scope, now) = (Scope::current(), Instant::now());
+            let now = Instant::now();
+            let latitude =
+                self.snapshot.as_ref().map(|snapshot| snapshot.latitude(effort.ledger()));
             let situation = Situation {
                 step,
                 status,
+                may_be_running,
                 took: now - self.sent.started(),
                 attempts: effort.attempts(),
-                cap: scope.attempts,
-                time_left: scope.expiry.map(|expiry| expiry.at.saturating_duration_since(now)),
-                may_resend: match self
-                    .snapshot
-                    .as_ref()
-                    .map(|snapshot| snapshot.latitude(effort.ledger()))
-                {
+                cap: Scope::current().attempts,
+                time_left: deadline.map(|at| at.saturating_duration_since(now)),
+                may_resend: match latitude {
                     None => Err(Stop::BodyNotKept),
                     Some(Latitude::Nowhere) => Err(Stop::NotReplayable),
                     Some(_) => Ok(()),
@@ -142,10 +150,7 @@ where
                     }
                 };
             tracing::debug!(class = step.verdict.class().as_str(), ?delay, "retrying");
-            effort.during(sleep(delay)).await;
-            let readiness = effort.during(kit::ready(&mut self.service)).await;
-            if readiness.is_err() || Scope::current().has_expired() {
-                let stop = readiness.map_or(Stop::NotRetryable, |()| Stop::WaitTooLong);
+            if let Err(stop) = effort.during(pause(&mut self.service, delay, deadline)).await {
                 return effort.finish(Err(stop));
             }
             self.sent = effort.send(&mut request, None);
@@ -156,6 +161,24 @@ where
                 .await
                 .map_err(Error::wrap);
         }
+    }
+}
+
+/// Sits out `delay`, and then waits for `service` to be ready, but not past `deadline`.
+async fn pause<S, R>(
+    service: &mut S,
+    delay: Duration,
+    deadline: Option<Instant>,
+) -> Result<(), Stop>
+where
+    S: Service<R, Error: Into<BoxError> + 'static>,
+{
+    sleep(delay).await;
+    let deadline = deadline.unwrap_or_else(|| kit::after(Instant::now(), Duration::MAX));
+    match timeout_at(deadline, kit::ready(service)).await {
+        Ok(Ok(())) if Instant::now() < deadline => Ok(()),
+        Ok(Err(_)) => Err(Stop::NotRetryable),
+        _ => Err(Stop::WaitTooLong),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use backstop_core::{
-    Budget, Stop,
+    Budget, Stop, Verdict,
     kit::{self, Step},
 };
 use http::StatusCode;
@@ -36,6 +36,8 @@ pub(crate) struct Retries {
 pub(crate) struct Situation {
     pub(crate) step: Step,
     pub(crate) status: Option<StatusCode>,
+    /// Whether an earlier attempt with the same `Idempotency-Key` may still be running.
+    pub(crate) may_be_running: bool,
     pub(crate) took: Duration,
     pub(crate) attempts: u32,
     pub(crate) cap: Option<u32>,
@@ -50,25 +52,7 @@ impl Policy {
         situation: &Situation,
     ) -> Result<Duration, Stop> {
         let Situation { step, .. } = situation;
-        let listed = self
-            .config
-            .statuses
-            .as_ref()
-            .zip(situation.status)
-            .map(|(list, status)| list.contains(&status.as_u16()));
-        let verdict = match step.outlook {
-            Ok(verdict) => verdict,
-            // This layer's own settings may allow what an inner layer would not.
-            Err(Stop::NotReplayable) => step.verdict,
-            Err(Stop::NotRetryable) if listed == Some(true) => step.verdict,
-            Err(stop) => return Err(stop),
-        };
-        // A listed 429 that says the account is empty would still fail for ever.
-        let is_retryable = listed
-            .map_or(verdict.class().retry_here(), |listed| listed && !verdict.parks_endpoint());
-        if !is_retryable {
-            return Err(Stop::NotRetryable);
-        }
+        let verdict = self.retryable(situation)?;
         situation.may_resend?;
         if situation.attempts >= situation.cap.unwrap_or(DEFAULT_ATTEMPTS) {
             return Err(Stop::AttemptsSpent);
@@ -76,7 +60,7 @@ impl Policy {
 
         let stated = verdict.wait().unwrap_or_default();
         let (least, patience) = if step.refusal.is_some() {
-            retries.refused_for += situation.took;
+            retries.refused_for = retries.refused_for.saturating_add(situation.took);
             (MIN_REFUSAL_WAIT, self.config.max_wait.checked_sub(retries.refused_for))
         } else {
             (self.backoff(retries.count), Some(self.config.max_wait))
@@ -96,6 +80,30 @@ impl Policy {
             return Err(Stop::BudgetSpent);
         }
         Ok(delay)
+    }
+
+    /// The verdict to wait by, if another attempt could do better.
+    fn retryable(&self, situation: &Situation) -> Result<Verdict, Stop> {
+        let Situation { step, status, .. } = situation;
+        let by_status = status.and_then(|status| match &self.config.statuses {
+            Some(listed) => Some(listed.contains(&status.as_u16())),
+            // The resend itself caused this conflict, and the real answer is still to come.
+            None => (status == StatusCode::CONFLICT && situation.may_be_running).then_some(true),
+        });
+        let verdict = match step.outlook {
+            Ok(verdict) => verdict,
+            // This layer's own settings may allow what an inner layer would not.
+            Err(Stop::NotReplayable) => step.verdict,
+            Err(Stop::NotRetryable) if by_status == Some(true) => step.verdict,
+            Err(stop) => return Err(stop),
+        };
+        // An empty account fails for ever, listed or not. An inner layer may renew a refused token.
+        let is_hopeless = verdict.parks_endpoint()
+            || verdict.is_about_account() && *status != Some(StatusCode::UNAUTHORIZED);
+        match by_status.unwrap_or(verdict.class().retry_here()) && !is_hopeless {
+            true => Ok(verdict),
+            false => Err(Stop::NotRetryable),
+        }
     }
 
     fn backoff(&self, retries: u32) -> Duration {

@@ -17,10 +17,11 @@ type Outcome<B> = Result<Response<Replay<B>>, Error>;
 pub struct Effort<B> {
     ledger: Ledger,
     best: Option<Failure<B>>,
+    puts_effects_first: bool,
 }
 
 struct Failure<B> {
-    rank: u8,
+    rank: (bool, u8),
     wait_ends: Option<Instant>,
     outcome: Outcome<B>,
 }
@@ -64,7 +65,17 @@ impl<B: ResponseBody> Effort<B> {
     /// Carries on from the ledger that the request came with, if any.
     pub fn new(ledger: Option<&Ledger>) -> Self {
         let attempts = ledger.map(|ledger| ledger.attempts.clone()).unwrap_or_default();
-        Self { ledger: Ledger { attempts, ..Ledger::default() }, best: None }
+        Self {
+            ledger: Ledger { attempts, ..Ledger::default() },
+            best: None,
+            puts_effects_first: false,
+        }
+    }
+
+    /// For a request that is not harmless: an attempt that may have had an effect outranks all
+    /// that had none, since an earlier 429 would tell the caller that a resend is safe.
+    pub fn put_effects_first(&mut self) {
+        self.puts_effects_first = true;
     }
 
     /// The log so far.
@@ -107,7 +118,7 @@ impl<B: ResponseBody> Effort<B> {
         let inner = inner.unwrap_or_default();
         let own = Attempt::new(endpoint.cloned(), result.as_ref(), sent.started);
         let (verdict, wait_ends) = (own.verdict(), own.wait_ends());
-        let rank = rank(&own);
+        let rank = (self.puts_effects_first && !own.may_have_been_processed(), rank(&own));
 
         let logged = inner.attempts.get(sent.earlier..).unwrap_or_default();
         let refusal = own.error().filter(|kind| kind.is_refusal() && logged.is_empty());
@@ -125,6 +136,15 @@ impl<B: ResponseBody> Effort<B> {
         }
 
         let is_better = |best: &Failure<B>| match rank.cmp(&best.rank) {
+            // A wait that has been sat out must not hide the one that the server states now.
+            _ if rank.0 <= best.rank.0
+                && refusal.is_none()
+                && wait_ends.is_some()
+                && best.wait_ends.is_none_or(|ends| ends <= sent.started)
+                && endpoint.is_none() =>
+            {
+                true
+            }
             // Among refusals only the latest is still true.
             std::cmp::Ordering::Equal => {
                 refusal.is_some() || best.wait_ends.is_none() || wait_ends <= best.wait_ends

@@ -56,7 +56,7 @@ pub fn quotas(headers: &HeaderMap) -> Vec<Quota> {
         return Vec::new();
     }
     let families = FAMILIES.iter().filter_map(|&(resource, [limit, remaining, reset])| {
-        let count = |name| texts(headers, name).find_map(|text| text.parse().ok());
+        let count = |name| texts(headers, name).find_map(parse_count);
         Some(Quota {
             resource,
             remaining: count(remaining)?,
@@ -73,6 +73,12 @@ fn is_about_limits(name: &HeaderName) -> bool {
     ["x-ratelimit", "anthropic-ratelimit", "ratelimit"]
         .iter()
         .any(|start| name.as_str().starts_with(start))
+}
+
+/// Some servers write `598.0`, and some follow the count with policies: `100, 100;w=60`.
+fn parse_count(text: &str) -> Option<u64> {
+    let count = number(text.split([',', ';']).next()?.trim_end())?;
+    (count >= 0.0).then_some(count as u64)
 }
 
 fn parse_reset(text: &str, headers: &HeaderMap) -> Option<Duration> {

@@ -60,7 +60,10 @@ impl Keeping {
         request: &mut Request<B>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Snapshot<B, R>>, Error>> {
-        if request.headers().contains_key(header::TRAILER) {
+        let headers = request.headers();
+        let declared = headers.get(header::CONTENT_LENGTH);
+        let declared = declared.and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+        if declared > Some(self.cap as u64) || headers.contains_key(header::TRAILER) {
             return Poll::Ready(Ok(None));
         }
         R::poll_keep(request.body_mut(), &mut self.read, self.cap, cx).map_ok(|kept| {
@@ -113,15 +116,16 @@ impl<B, R: Resend<B>> Snapshot<B, R> {
         self.method.is_idempotent() || self.extensions.get::<Replayable>().is_some()
     }
 
+    /// Whether the request has an `Idempotency-Key`.
+    pub fn has_idempotency_key(&self) -> bool {
+        self.headers.iter().any(|(name, value, _)| name == b"idempotency-key" && !value.is_empty())
+    }
+
     /// Where the request may go, given what has happened to it.
     pub fn latitude(&self, ledger: &Ledger) -> Latitude {
         if self.is_harmless() || !ledger.may_have_been_processed() {
             Latitude::Anywhere
-        } else if self
-            .headers
-            .iter()
-            .any(|(name, value, _)| name == b"idempotency-key" && !value.is_empty())
-        {
+        } else if self.has_idempotency_key() {
             Latitude::SameEndpoint
         } else {
             Latitude::Nowhere
