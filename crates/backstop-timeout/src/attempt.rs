@@ -100,10 +100,12 @@ where
             _ => (self.config.attempt, self.config.attempt_share),
         };
         let callers = request.extensions().get().map(|&Deadline(at)| at);
+        let is_in_time = callers.is_none_or(|at| kit::now() < at);
         TimeoutFuture {
-            limits: Limits { started: kit::now(), fixed, share, callers },
+            limits: Limits { fixed, share, callers },
+            started: None,
             idle: self.config.idle,
-            inner: self.inner.call(request),
+            inner: is_in_time.then(|| self.inner.call(request)),
             timer: Timer::default(),
         }
     }
@@ -111,7 +113,6 @@ where
 
 #[derive(Debug)]
 struct Limits {
-    started: Instant,
     fixed: Option<Duration>,
     share: Option<f64>,
     callers: Option<Instant>,
@@ -120,22 +121,22 @@ struct Limits {
 impl Limits {
     /// When the attempt ends, by which clock, and what that says of the endpoint.
     #[inline]
-    fn first(&self, scope: Scope) -> Option<(Instant, ErrorKind, Class)> {
-        let mut first = self.fixed.map(|limit| {
-            (kit::after(self.started, limit), ErrorKind::AttemptTimeout, Class::Transient)
-        });
+    fn first(&self, started: Instant, scope: Scope) -> Option<(Instant, ErrorKind, Class)> {
+        let mut first = self
+            .fixed
+            .map(|limit| (kit::after(started, limit), ErrorKind::AttemptTimeout, Class::Transient));
         let callers = self.callers.map(|at| Expiry { at, blames_until: None });
         let expiry = match (scope.expiry, callers) {
             (Some(outer), Some(callers)) if callers.at < outer.at => callers,
             (Some(expiry), _) | (None, Some(expiry)) => expiry,
             (None, None) => return first,
         };
-        let blames = expiry.blames_until.is_some_and(|until| self.started <= until);
+        let blames = expiry.blames_until.is_some_and(|until| started <= until);
         let (at, kind, blameless) =
             match self.share.filter(|&share| share < 1.0 && !scope.is_last_chance) {
                 Some(share) => {
-                    let part = expiry.at.saturating_duration_since(self.started).mul_f64(share);
-                    (self.started + part, ErrorKind::AttemptTimeout, Class::Unsuitable)
+                    let part = expiry.at.saturating_duration_since(started).mul_f64(share);
+                    (kit::after(started, part), ErrorKind::AttemptTimeout, Class::Unsuitable)
                 }
                 None => (expiry.at, ErrorKind::Deadline, Class::CallerError),
             };
@@ -150,9 +151,12 @@ pin_project! {
     /// The future of [`Timeout`].
     #[derive(Debug)]
     pub struct TimeoutFuture<F> {
+        // `None` once it has timed out, so that all work for the attempt stops.
         #[pin]
-        inner: F,
+        inner: Option<F>,
         limits: Limits,
+        // Set by the first poll: most clients send nothing before it, so the endpoint is not late.
+        started: Option<Instant>,
         idle: Option<Duration>,
         #[pin]
         timer: Timer,
@@ -169,17 +173,22 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        if let Poll::Ready(result) = this.inner.poll(cx) {
+        let mut this = self.project();
+        let Some(inner) = this.inner.as_mut().as_pin_mut() else {
+            return Poll::Ready(Err(Error::new(ErrorKind::Deadline, Class::CallerError)));
+        };
+        if let Poll::Ready(result) = inner.poll(cx) {
             let response = result.map_err(Error::wrap)?;
             let progress = response.extensions().get().cloned();
             return Poll::Ready(Ok(response.map(|body| IdleBody::new(body, *this.idle, progress))));
         }
-        let Some((at, kind, class)) = this.limits.first(Scope::current()) else {
+        let started = *this.started.get_or_insert_with(Instant::now);
+        let Some((at, kind, class)) = this.limits.first(started, Scope::current()) else {
             return Poll::Pending;
         };
         ready!(this.timer.poll_until(at, cx));
-        tracing::debug!(after = ?at.saturating_duration_since(this.limits.started), "{kind}");
+        this.inner.set(None);
+        tracing::debug!(after = ?at.saturating_duration_since(started), "{kind}");
         Poll::Ready(Err(Error::new(kind, class)))
     }
 }

@@ -13,6 +13,9 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until};
 
+/// A timer can fire this late without the reader being the cause.
+const TIMER_SLACK: Duration = Duration::from_millis(10);
+
 /// A body that fails once it has had no output for too long.
 ///
 /// Only time spent waiting for the server counts, so a slow reader never trips it. Behind a
@@ -46,9 +49,11 @@ impl<B> IdleBody<B> {
         if outputs != Some(clock.outputs) {
             (clock.left, clock.outputs) = (limit, outputs.unwrap_or(0));
         } else if clock.is_running {
-            // Past the timer, the frame was waiting for the reader, and the gap says nothing.
-            clock.left =
-                clock.sleep.deadline().checked_duration_since(Instant::now()).unwrap_or(clock.left);
+            // Well past the timer, the frame was waiting for the reader, and the gap says nothing.
+            let (due, now) = (clock.sleep.deadline(), Instant::now());
+            if now <= due + TIMER_SLACK {
+                clock.left = due.saturating_duration_since(now);
+            }
         }
         clock.is_running = false;
     }
@@ -60,6 +65,10 @@ impl<B> IdleBody<B> {
             let sleep = Box::pin(sleep_until(Instant::now()));
             Box::new(Clock { sleep, is_running: false, left: limit, outputs })
         });
+        // Keep-alives that come faster than the timer ticks would always beat it.
+        if clock.left.is_zero() {
+            return Poll::Ready(());
+        }
         if !clock.is_running {
             clock.is_running = true;
             clock.sleep.as_mut().reset(kit::after(Instant::now(), clock.left));
