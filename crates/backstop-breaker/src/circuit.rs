@@ -9,7 +9,7 @@ use std::{
 };
 
 use backstop_core::{
-    Class, Error, ErrorKind, Gate, Ledger,
+    Attempt, Availability, Class, Error, ErrorKind, Gate, Ledger,
     kit::{End, LastResort, Lease, Observer},
 };
 use http::Extensions;
@@ -77,8 +77,22 @@ impl Circuit {
                 )?
             }
         };
-        let is_repeat = ledger.is_some_and(Ledger::has_blamed_destination);
+        let is_repeat = ledger.is_some_and(|ledger| circuit.has_counted(ledger));
         Ok(Permit { circuit, ticket, is_repeat })
+    }
+
+    fn has_counted(&self, ledger: &Ledger) -> bool {
+        let was_throttled_here = |attempt: &Attempt| {
+            attempt.verdict().class() == Class::Throttled
+                && attempt.endpoint().is_none_or(|name| name == &**self.gate.name())
+        };
+        ledger.has_blamed_destination()
+            || self.config.count_throttled && ledger.attempts().iter().any(was_throttled_here)
+    }
+
+    /// Whether it is refusing calls for now, and not looking for a trial.
+    pub(crate) fn is_open(&self) -> bool {
+        self.gate.may_be_shut() && matches!(self.gate.availability(), Availability::Shut { .. })
     }
 
     fn record(&self, ticket: Ticket, outcome: Outcome) {
@@ -106,10 +120,6 @@ pub struct Permit {
 }
 
 impl Permit {
-    pub(crate) fn is_trial(&self) -> bool {
-        self.ticket.is_trial
-    }
-
     fn outcome(&self, end: End) -> Outcome {
         let config = &self.circuit.config;
         match end {
@@ -128,7 +138,9 @@ impl Permit {
             {
                 Outcome::Failure
             }
-            End::Failure(..) | End::Dropped | End::Abandoned => Outcome::Neutral,
+            End::Failure(_, None) => Outcome::Declined,
+            End::Abandoned => Outcome::Abandoned,
+            End::Failure(..) | End::Dropped => Outcome::Neutral,
         }
     }
 }
@@ -143,12 +155,8 @@ impl Observer for Permit {
 
     #[inline]
     fn end(self, end: End) {
-        let changes_nothing = match end {
-            End::Success => !self.circuit.needs_successes.load(Relaxed),
-            // It began well, so it stays a gap, and failures on either side are not in a row.
-            End::Abandoned => true,
-            _ => false,
-        };
+        let changes_nothing = matches!(end, End::Success | End::Abandoned)
+            && !self.circuit.needs_successes.load(Relaxed);
         if self.ticket.is_trial || !changes_nothing {
             self.circuit.record(self.ticket, self.outcome(end));
         }

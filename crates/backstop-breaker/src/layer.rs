@@ -6,7 +6,7 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, Class, Error, ErrorKind, Gates, Verdict,
+    BoxError, Error, Gates,
     kit::{Call, Observed, ObservedBody, ResponseBody, Table},
 };
 use http::{Request, Response};
@@ -14,7 +14,7 @@ use tokio::sync::{Notify, futures::OwnedNotified};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{BreakerConfig, BreakerHandle, Permit, circuit::Circuit, machine::TRIAL_WAIT};
+use crate::{BreakerConfig, BreakerHandle, Permit, circuit::Circuit};
 
 /// The future of [`Breaker`].
 pub type BreakerFuture<S, B> = Observed<Call<S, Request<B>>, Permit>;
@@ -98,7 +98,8 @@ impl<S: Clone> Clone for Breaker<S> {
 }
 
 impl<S> Breaker<S> {
-    /// An open circuit refuses without its inner service, so it must not wait for it.
+    /// An open circuit refuses without its inner service, so it must not wait for it. A trial
+    /// needs the inner service, and waits for it as any call does.
     fn poll_any_open(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while self
             .wake
@@ -109,7 +110,7 @@ impl<S> Breaker<S> {
         {
             self.wake = None;
         }
-        match self.circuits.any(|circuit| circuit.gate.may_be_shut()) {
+        match self.circuits.any(Circuit::is_open) {
             true => Poll::Ready(()),
             false => Poll::Pending,
         }
@@ -143,13 +144,6 @@ where
         let fresh = self.inner.clone();
         let inner = mem::replace(&mut self.inner, fresh);
         match admission {
-            Ok(permit) if permit.is_trial() => {
-                let verdict = Verdict::new(Class::Throttled).with_wait(Some(TRIAL_WAIT));
-                Observed::new(
-                    Call::refused(Error::new(ErrorKind::CircuitOpen, verdict)),
-                    Some(permit),
-                )
-            }
             Ok(permit) => Observed::new(Call::when_ready(inner, request), Some(permit)),
             Err(refusal) => Observed::new(Call::refused(refusal), None),
         }

@@ -15,15 +15,25 @@ const YOUNG_PAUSE: Duration = Duration::from_millis(900);
 /// With nowhere else to go, a trial is let through at least this often.
 const LAST_RESORT: Duration = Duration::from_secs(5);
 
-/// A trial that has kept this many requests out no longer holds its slot.
+/// A trial that has kept this many requests out no longer holds its slot, once it is old enough
+/// that they were not one burst.
 const PASSES: u32 = 50;
+const MIN_TRIAL: Duration = Duration::from_millis(250);
+
+/// This many trials that were answered, but proved nothing, count as one success. Otherwise callers
+/// who never read a body to its end would keep the circuit half open for good.
+const INCONCLUSIVE: u32 = 10;
 
 /// When to ask again while a trial is running.
-pub(crate) const TRIAL_WAIT: Duration = Duration::from_millis(100);
+const TRIAL_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Success,
+    /// It began well, and the caller left.
+    Abandoned,
+    /// A response that is no success and no fault of the endpoint's.
+    Declined,
     /// Says nothing of the endpoint.
     Neutral,
     Failure,
@@ -62,7 +72,8 @@ struct Outage {
     /// The trials that hold a slot, oldest first.
     trials: VecDeque<u64>,
     passes: u32,
-    successes: u32,
+    /// Counted in inconclusive trials.
+    credit: u32,
 }
 
 impl Outage {
@@ -74,7 +85,7 @@ impl Outage {
             pause,
             trials: VecDeque::new(),
             passes: 0,
-            successes: 0,
+            credit: 0,
         }
     }
 
@@ -85,12 +96,11 @@ impl Outage {
 
 impl Machine {
     pub(crate) fn new(config: Arc<BreakerConfig>, gate: Gate) -> Self {
-        let (runs, window) = Default::default();
         Self {
             config,
             gate,
-            runs,
-            window,
+            runs: Runs::default(),
+            window: VecDeque::new(),
             window_failures: 0,
             outage: None,
             epoch: 0,
@@ -151,8 +161,9 @@ impl Machine {
             self.gate.shut(outage.reason, now);
         }
         if outage.trials.len() >= self.config.trials as usize {
-            if outage.passes < PASSES && forced.is_none_or(|forced| now < forced) {
-                outage.passes += u32::from(is_new);
+            let is_overtaken = outage.passes >= PASSES && now >= outage.last_tried + MIN_TRIAL;
+            if !is_overtaken && forced.is_none_or(|forced| now < forced) {
+                outage.passes = outage.passes.saturating_add(is_new.into());
                 return Err(refusal(true, TRIAL_WAIT));
             }
             outage.trials.pop_front();
@@ -185,9 +196,9 @@ impl Machine {
             (Outcome::BadAccount, _) => self.open(Reason::Parked, next, now),
             (Outcome::Failure, Some(_)) => self.open(Reason::CircuitOpen, next, now),
             (Outcome::Neutral, Some(_)) => {}
-            (Outcome::Success, Some(outage)) => {
-                outage.successes += 1;
-                if outage.successes >= self.config.success_threshold {
+            (Outcome::Success | Outcome::Abandoned | Outcome::Declined, Some(outage)) => {
+                outage.credit += if outcome == Outcome::Success { INCONCLUSIVE } else { 1 };
+                if outage.credit / INCONCLUSIVE >= self.config.success_threshold {
                     tracing::info!(endpoint = &**self.gate.name(), "the circuit closed");
                     self.reset(next);
                 }
@@ -196,7 +207,9 @@ impl Machine {
                 self.runs.forget_before(ticket.number);
                 self.note_rate(false);
             }
-            (Outcome::Failure | Outcome::Neutral, None) => {
+            // It stays a gap, so failures on either side of it are not in a row.
+            (Outcome::Abandoned, None) => _ = self.note_rate(false),
+            (Outcome::Failure | Outcome::Declined | Outcome::Neutral, None) => {
                 let failed = outcome == Outcome::Failure;
                 let in_a_row = self.runs.add(ticket.number, failed);
                 if failed && self.note_rate(true) || in_a_row >= self.config.failure_threshold {
