@@ -12,38 +12,35 @@ const RESERVE: u64 = 20;
 pub(crate) struct Bucket {
     tokens: f64,
     capacity: f64,
+    /// The most that one call is charged, so that no weight can run up an endless debt.
+    limit: f64,
     per_second: f64,
     updated: Instant,
 }
 
 impl Bucket {
-    /// A full bucket.
-    pub(crate) fn new(capacity: f64, per_second: f64, now: Instant) -> Self {
-        Self { tokens: capacity, capacity, per_second, updated: now }
+    /// A full bucket for a limit that is known in advance, which holds what `burst` earns.
+    pub(crate) fn per_minute(limit: u64, burst: Duration, now: Instant) -> Self {
+        let per_second = limit as f64 / 60.0;
+        let capacity = (per_second * burst.as_secs_f64()).max(1.0);
+        Self { tokens: capacity, capacity, limit: limit as f64, per_second, updated: now }
     }
 
     /// The server's bucket as it must be now, given its state when a call arrived at `then`, and
     /// what has been spent since.
     pub(crate) fn mirror(quota: &Quota, then: Instant, spent: u64, now: Instant) -> Option<Self> {
-        let limit = quota.limit.unwrap_or(quota.remaining).max(quota.remaining).max(1);
+        let limit = quota.limit?.max(quota.remaining);
         let reserve = limit / RESERVE;
-        let refill = match quota.limit {
-            // `remaining` is rounded down, so up to one more token is there than it says.
-            Some(_) => (limit - quota.remaining).checked_sub(1)?.max(1),
-            None => limit,
-        };
+        // `remaining` is rounded down, so up to one more token is there than it says.
+        let refill = (limit - quota.remaining).checked_sub(1)?.max(1);
         let per_second =
             Some(refill as f64 / quota.reset.as_secs_f64()).filter(|rate| rate.is_finite())?;
         let capacity = (limit - reserve) as f64;
         let refilled = per_second * now.saturating_duration_since(then).as_secs_f64();
         let tokens = quota.remaining as f64 - reserve as f64 + refilled - spent as f64;
         // Calls beyond the limit were refused and took nothing, so the debt has a floor.
-        Some(Self {
-            tokens: tokens.clamp(-(reserve as f64), capacity),
-            capacity,
-            per_second,
-            updated: now,
-        })
+        let tokens = tokens.clamp(-(reserve as f64), capacity);
+        Some(Self { tokens, capacity, limit: capacity, per_second, updated: now })
     }
 
     /// How long until `cost` can be paid. What costs more than the bucket holds needs it full.
@@ -55,11 +52,16 @@ impl Bucket {
         Duration::try_from_secs_f64(missing.max(0.0) / self.per_second).unwrap_or(Duration::MAX)
     }
 
+    /// Whether it owes more than `cost`, so that the wait is far longer than the usual turn.
+    pub(crate) fn is_overdrawn(&self, cost: u64) -> bool {
+        self.tokens + (cost as f64) < 0.0
+    }
+
     pub(crate) fn take(&mut self, cost: u64) {
-        self.tokens -= self.capacity.min(cost as f64);
+        self.tokens -= self.limit.min(cost as f64);
     }
 
     pub(crate) fn refund(&mut self, cost: u64) {
-        self.tokens = self.capacity.min(self.tokens + cost as f64);
+        self.tokens = self.capacity.min(self.tokens + self.limit.min(cost as f64));
     }
 }

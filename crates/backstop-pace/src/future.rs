@@ -1,21 +1,23 @@
 use std::{
     fmt,
-    pin::Pin,
+    pin::{Pin, pin},
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use backstop_core::{
-    BoxError, Class, Error, ErrorKind, Verdict,
-    kit::{self, Call, Scope},
+    BoxError, Class, Deadline, Error, Verdict,
+    kit::{self, Scope},
 };
+use futures_util::future::{Either, select};
 use http::{Request, Response};
+use http_body::Body;
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower_service::Service;
 
-use crate::{lane::Ticket, pacer::Claim};
+use crate::{lane::Ticket, limit::Hold, pacer::Claim};
 
+/// A request that may go now, and a service that is ready for it.
 type Turn<S, B> = (S, Request<B>, Claim, Ticket);
 
 pin_project! {
@@ -26,7 +28,7 @@ pin_project! {
     {
         waiting: Option<Pin<Box<dyn Future<Output = Result<Turn<S, B>, Error>> + Send>>>,
         #[pin]
-        call: Option<Call<S, Request<B>>>,
+        call: Option<S::Future>,
         admitted: Option<(Claim, Ticket)>,
     }
 }
@@ -34,54 +36,59 @@ pin_project! {
 impl<S, B> PaceFuture<S, B>
 where
     S: Service<Request<B>, Error: Into<BoxError> + 'static> + Clone + Send + 'static,
-    B: Send + 'static,
+    B: Body + Send + 'static,
 {
     #[inline]
     pub(crate) fn sent(future: S::Future, admitted: Option<(Claim, Ticket)>) -> Self {
-        Self { waiting: None, call: Some(Call::Made { future }), admitted }
+        Self { waiting: None, call: Some(future), admitted }
     }
 
-    /// `refused` is `None` for a request that found others waiting.
-    pub(crate) fn waiting(
-        mut service: S,
-        request: Request<B>,
-        bytes: u64,
-        claim: Claim,
-        refused: Option<(ErrorKind, Duration)>,
-    ) -> Self {
-        let waiting = async move {
-            if let Some(refused) = refused.filter(|_| Scope::current().queues_above) {
-                return Err(refusal(refused));
-            }
-            let ticket = wait_for_turn(&mut service, &claim, bytes).await?;
-            Ok((service, request, claim, ticket))
-        };
-        Self { waiting: Some(Box::pin(waiting)), call: None, admitted: None }
+    pub(crate) fn waiting(service: S, request: Request<B>, claim: Claim) -> Self {
+        let waiting = Box::pin(wait_for_turn(service, request, claim));
+        Self { waiting: Some(waiting), call: None, admitted: None }
     }
 }
 
-fn refusal((kind, wait): (ErrorKind, Duration)) -> Error {
+fn refusal((kind, wait): Hold) -> Error {
     Error::new(kind, Verdict::new(Class::Throttled).with_wait(Some(wait)))
 }
 
-/// Leaves `service` ready. It is readied first, since a cooldown may begin while it is not.
-async fn wait_for_turn<S, R>(service: &mut S, claim: &Claim, bytes: u64) -> Result<Ticket, Error>
+async fn wait_for_turn<S, B>(
+    service: S,
+    request: Request<B>,
+    claim: Claim,
+) -> Result<Turn<S, B>, Error>
 where
-    S: Service<R, Error: Into<BoxError> + 'static> + Clone,
+    S: Service<Request<B>, Error: Into<BoxError> + 'static> + Clone,
+    B: Body,
 {
-    let give_up =
-        Scope::current().or_deadline(kit::after(Instant::now(), claim.pacer.config.max_wait));
-    tracing::debug!(endpoint = &**claim.pacer.gate.name(), "waiting for a turn");
-    let place = claim.pacer.queue.join(claim.partition.0, bytes, give_up).await?;
+    let (scope, now) = (Scope::current(), Instant::now());
+    let patience = scope.or_deadline(kit::after(now, claim.pacer.config.max_wait));
+    let give_up = request.extensions().get().map_or(patience, |&Deadline(at)| at.min(patience));
+    let mut line = None;
+    if !scope.queues_above {
+        if let Some(hold) = claim.hold(now).filter(|&(_, wait)| kit::after(now, wait) >= give_up) {
+            return Err(refusal(hold));
+        }
+        tracing::debug!(endpoint = &**claim.pacer.gate.name(), "waiting for a turn");
+        let bytes = request.body().size_hint().lower();
+        let place = claim.pacer.queue.join(claim.partition.0, bytes, give_up).await?;
+        line = Some((place, claim.bell()));
+    }
     loop {
-        kit::ready(service).await?;
-        let (kind, wait) = match claim.admit(Instant::now()) {
-            Ok(ticket) => return Ok(ticket),
-            Err(refused) => refused,
+        let Some(hold @ (kind, wait)) = claim.hold(Instant::now()) else {
+            // Readiness comes first, since a cooldown can begin while the service is busy.
+            let mut service = service.clone();
+            kit::ready(&mut service).await?;
+            match claim.admit(Instant::now()) {
+                Ok(ticket) => return Ok((service, request, claim, ticket)),
+                Err(_) => continue,
+            }
         };
-        *service = service.clone();
-        if !place.pause(kind, wait).await {
-            return Err(refusal((kind, wait)));
+        let Some((place, bell)) = &line else { return Err(refusal(hold)) };
+        let (pause, news) = (pin!(place.pause(kind, wait)), pin!(bell.notified()));
+        if let Either::Left((false, _)) = select(pause, news).await {
+            return Err(refusal(hold));
         }
     }
 }
@@ -98,9 +105,10 @@ where
         if let Some(waiting) = this.waiting {
             let (mut service, request, claim, ticket) = ready!(waiting.as_mut().poll(cx))?;
             (*this.waiting, *this.admitted) = (None, Some((claim, ticket)));
-            this.call.set(Some(Call::Made { future: service.call(request) }));
+            this.call.set(Some(service.call(request)));
         }
         let result = ready!(this.call.as_pin_mut().expect("polled after completion").poll(cx));
+        let result = result.map_err(Error::wrap);
         if let Some((claim, ticket)) = this.admitted.take() {
             claim.settle(&ticket, result.as_ref());
         }

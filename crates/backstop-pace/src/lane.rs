@@ -1,14 +1,17 @@
 //! The pacing rules for one partition of one endpoint. They are given the time.
 
-use std::time::Duration;
+use std::{sync::Weak, time::Duration};
 
 use backstop_core::{
     ErrorKind,
-    kit::{self, Quota, Resource},
+    kit::{self, Quota},
 };
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
-use crate::{bucket::Bucket, ramp::Ramp};
+use crate::{
+    limit::{Hold, Limit, Load},
+    ramp::Ramp,
+};
 
 /// A 429 that names no wait holds others back only from the third in a row.
 const UNEXPLAINED_IN_A_ROW: u32 = 3;
@@ -18,38 +21,31 @@ const MAX_UNEXPLAINED_PAUSE: Duration = Duration::from_secs(10);
 /// A call's place in its lane.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
-    pub(crate) weight: u64,
+    number: u64,
     sent: Instant,
     /// The lane's totals, this call included.
     totals: Totals,
 }
 
+/// The calls that were let through and not refunded.
 #[derive(Clone, Copy, Debug, Default)]
 struct Totals {
     calls: u64,
-    weight: u64,
+    weight: u128,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Lane {
+    tickets: u64,
     totals: Totals,
     /// The latest call whose response has been read for limits.
     mirrored: u64,
-    buckets: Vec<(Resource, Bucket)>,
-    /// When the buckets stop being believed, so that one wild header cannot shut the lane for good.
-    buckets_expire: Option<Instant>,
+    limits: Vec<Limit>,
     ramp: Option<Ramp>,
     unexplained: u32,
-    unexplained_pauses: u32,
     pub(crate) last_used: Option<Instant>,
-}
-
-/// What some calls of this total weight take from a limit. Output cannot be known in advance.
-fn cost(resource: Resource, calls: u64, weight: u64) -> u64 {
-    match resource {
-        Resource::Tokens | Resource::InputTokens => weight.max(calls),
-        _ => calls,
-    }
+    /// The first waiter's, to ring when its wait may have become shorter.
+    pub(crate) bell: Weak<Notify>,
 }
 
 impl Lane {
@@ -58,43 +54,39 @@ impl Lane {
         self.ramp = Some(Ramp::after(self.ramp, ends, now));
     }
 
-    /// Why, and for how long, a call of this weight must wait, if it must.
-    pub(crate) fn wait(&mut self, weight: u64, now: Instant) -> Option<(ErrorKind, Duration)> {
-        self.ramp.take_if(|ramp| ramp.is_over(now));
-        let believed =
-            self.buckets_expire.map_or(Duration::ZERO, |at| at.saturating_duration_since(now));
-        if believed.is_zero() {
-            self.buckets.clear();
+    /// What a call of this weight must wait for, if anything.
+    pub(crate) fn hold(&mut self, weight: u64, now: Instant) -> Option<Hold> {
+        let expired = self.limits.extract_if(.., |limit| limit.expires <= now);
+        if let Some(reset) = expired.filter(Limit::is_used_up).map(|limit| limit.expires).max() {
+            // The other limits do not say what this one allows after its reset.
+            self.limits.retain(Limit::is_used_up);
+            self.cool(reset, now);
         }
-        let waits = self
-            .buckets
-            .iter_mut()
-            .map(|(resource, bucket)| bucket.wait(cost(*resource, 1, weight), now));
-        let paced = waits.max().map(|wait| (ErrorKind::RateLimited, wait.min(believed)));
-        paced
+        self.ramp.take_if(|ramp| ramp.is_over(now));
+        let holds = self.limits.iter_mut().map(|limit| limit.hold(Load::one(weight), now));
+        holds
+            .max_by_key(|&(_, wait)| wait)
             .or_else(|| Some((ErrorKind::CoolingDown, self.ramp?.wait(now))))
             .filter(|(_, wait)| !wait.is_zero())
     }
 
     pub(crate) fn admit(&mut self, weight: u64, now: Instant) -> Ticket {
-        for (resource, bucket) in &mut self.buckets {
-            bucket.take(cost(*resource, 1, weight));
-        }
+        self.limits.iter_mut().for_each(|limit| limit.take(Load::one(weight)));
         if let Some(ramp) = &mut self.ramp {
             ramp.admit();
         }
-        self.totals = Totals {
-            calls: self.totals.calls + 1,
-            weight: self.totals.weight.wrapping_add(weight),
-        };
-        Ticket { weight, sent: now, totals: self.totals }
+        self.tickets += 1;
+        self.totals.calls += 1;
+        self.totals.weight += u128::from(weight);
+        Ticket { number: self.tickets, sent: now, totals: self.totals }
     }
 
     /// Gives back what a call took, since it was never sent.
-    pub(crate) fn refund(&mut self, ticket: &Ticket) {
-        for (resource, bucket) in &mut self.buckets {
-            bucket.refund(cost(*resource, 1, ticket.weight));
-        }
+    pub(crate) fn refund(&mut self, weight: u64) {
+        self.limits.iter_mut().for_each(|limit| limit.refund(Load::one(weight)));
+        self.totals.calls = self.totals.calls.saturating_sub(1);
+        self.totals.weight = self.totals.weight.saturating_sub(weight.into());
+        self.ring();
     }
 
     /// Takes the server's word for its limits, unless a later call has brought newer.
@@ -105,23 +97,31 @@ impl Lane {
         good_for: Duration,
         now: Instant,
     ) {
-        // A ticket from beyond the totals is from before the lane was last forgotten.
-        if !(self.mirrored..=self.totals.calls).contains(&ticket.totals.calls) {
+        // A ticket that has yet to be issued is from before the lane was last forgotten.
+        if !(self.mirrored..=self.tickets).contains(&ticket.number) {
             return;
         }
-        self.mirrored = ticket.totals.calls;
-        let calls = self.totals.calls - ticket.totals.calls;
-        let weight = self.totals.weight.wrapping_sub(ticket.totals.weight);
-        self.buckets_expire = Some(kit::after(now, good_for));
-        self.buckets.clear();
-        self.buckets.extend(quotas.iter().filter_map(|quota| {
-            let spent = cost(quota.resource, calls, weight);
-            Some((quota.resource, Bucket::mirror(quota, ticket.sent, spent, now)?))
-        }));
+        self.mirrored = ticket.number;
+        let weight = self.totals.weight.saturating_sub(ticket.totals.weight);
+        let since = Load {
+            calls: self.totals.calls.saturating_sub(ticket.totals.calls),
+            weight: weight.try_into().unwrap_or(u64::MAX),
+        };
+        self.limits.clear();
+        self.limits.extend(
+            quotas.iter().filter_map(|quota| Limit::new(quota, ticket.sent, since, good_for, now)),
+        );
+        self.ring();
+    }
+
+    fn ring(&self) {
+        if let Some(bell) = self.bell.upgrade() {
+            bell.notify_one();
+        }
     }
 
     pub(crate) fn served(&mut self) {
-        (self.unexplained, self.unexplained_pauses) = (0, 0);
+        self.unexplained = 0;
     }
 
     /// Notes a throttled call, and returns how long to hold the others back.
@@ -138,9 +138,7 @@ impl Lane {
             return stated;
         }
         self.unexplained = self.unexplained.saturating_add(1);
-        (self.unexplained >= UNEXPLAINED_IN_A_ROW).then(|| {
-            self.unexplained_pauses = self.unexplained_pauses.saturating_add(1);
-            kit::doubled(UNEXPLAINED_PAUSE, self.unexplained_pauses - 1, MAX_UNEXPLAINED_PAUSE)
-        })
+        let doublings = self.unexplained.checked_sub(UNEXPLAINED_IN_A_ROW)?;
+        Some(kit::doubled(UNEXPLAINED_PAUSE, doublings, MAX_UNEXPLAINED_PAUSE))
     }
 }

@@ -167,17 +167,14 @@ where
         let Some(claim) = self.claim(&request) else {
             return PaceFuture::sent(self.inner.call(request), None);
         };
-        let is_next = !claim.pacer.queue.has_line(claim.partition.0);
-        let refused = match is_next.then(|| claim.admit(kit::now())) {
-            Some(Ok(ticket)) => {
-                return PaceFuture::sent(self.inner.call(request), Some((claim, ticket)));
-            }
-            admission => admission.and_then(Result::err),
-        };
+        if !claim.pacer.queue.has_line(claim.partition.0)
+            && let Ok(ticket) = claim.admit(kit::now())
+        {
+            return PaceFuture::sent(self.inner.call(request), Some((claim, ticket)));
+        }
         // What the inner service has reserved is given up, so that others can use it meanwhile.
         self.inner = self.inner.clone();
-        let bytes = request.body().size_hint().lower();
-        PaceFuture::waiting(self.inner.clone(), request, bytes, claim, refused)
+        PaceFuture::waiting(self.inner.clone(), request, claim)
     }
 }
 

@@ -17,6 +17,7 @@ mod bucket;
 mod future;
 mod lane;
 mod layer;
+mod limit;
 mod pacer;
 mod ramp;
 

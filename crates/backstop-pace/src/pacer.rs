@@ -1,6 +1,6 @@
 //! One endpoint's lanes, shared between threads.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use backstop_core::{
     Class, Error, ErrorKind, Gate, Partition, Verdict,
@@ -8,12 +8,13 @@ use backstop_core::{
 };
 use http::{HeaderMap, Response};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     PaceConfig,
     bucket::Bucket,
     lane::{Lane, Ticket},
+    limit::Hold,
 };
 
 /// Past this many partitions of one endpoint, the half that were used longest ago are forgotten.
@@ -57,14 +58,7 @@ impl State {
 
 impl Pacer {
     pub(crate) fn new(config: PaceConfig, gate: Gate) -> Self {
-        let bucket = |per_minute: u64| {
-            let per_second = per_minute as f64 / 60.0;
-            Bucket::new(
-                (per_second * config.burst.as_secs_f64()).max(1.0),
-                per_second,
-                Instant::now(),
-            )
-        };
+        let bucket = |limit| Bucket::per_minute(limit, config.burst, Instant::now());
         let (requests, tokens) =
             (config.requests_per_minute.map(bucket), config.tokens_per_minute.map(bucket));
         let queue = Queue::new(config.max_queued, config.max_queued_bytes);
@@ -85,23 +79,38 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    /// Lets the call go, or says why it must wait and for how long.
-    pub(crate) fn admit(&self, now: Instant) -> Result<Ticket, (ErrorKind, Duration)> {
+    /// Lets the call go, or says what it must wait for.
+    pub(crate) fn admit(&self, now: Instant) -> Result<Ticket, Hold> {
         let mut state = self.pacer.state.lock();
+        let ticket = self.free_lane(&mut state, now)?.admit(self.weight, now);
+        state.told(self.weight).for_each(|(bucket, cost)| bucket.take(cost));
+        Ok(ticket)
+    }
+
+    /// What the call must wait for, if anything.
+    pub(crate) fn hold(&self, now: Instant) -> Option<Hold> {
+        self.free_lane(&mut self.pacer.state.lock(), now).err()
+    }
+
+    /// Rings whenever the call's wait may have become shorter. Only the first of a line asks.
+    pub(crate) fn bell(&self) -> Arc<Notify> {
+        let bell = Arc::default();
+        self.pacer.state.lock().lane(self.partition, Instant::now()).bell = Arc::downgrade(&bell);
+        bell
+    }
+
+    fn free_lane<'a>(&self, state: &'a mut State, now: Instant) -> Result<&'a mut Lane, Hold> {
         let told = state.told(self.weight).map(|(bucket, cost)| bucket.wait(cost, now)).max();
+        let told = told.filter(|wait| !wait.is_zero()).map(|wait| (ErrorKind::RateLimited, wait));
         let lane = state.lane(self.partition, now);
         if let Some(ends) = self.pacer.gate.cooling_until(self.partition, now) {
             lane.cool(ends, now);
             return Err((ErrorKind::CoolingDown, ends - now));
         }
-        let told = told.filter(|wait| !wait.is_zero()).map(|wait| (ErrorKind::RateLimited, wait));
-        let learned = lane.wait(self.weight, now);
-        if let Some((kind, wait)) = told.into_iter().chain(learned).max_by_key(|&(_, wait)| wait) {
-            return Err((kind, wait.max(MIN_WAIT)));
+        match told.into_iter().chain(lane.hold(self.weight, now)).max_by_key(|&(_, wait)| wait) {
+            Some((kind, wait)) => Err((kind, wait.max(MIN_WAIT))),
+            None => Ok(lane),
         }
-        let ticket = lane.admit(self.weight, now);
-        state.told(self.weight).for_each(|(bucket, cost)| bucket.take(cost));
-        Ok(ticket)
     }
 
     pub(crate) fn settle<B>(&self, ticket: &Ticket, result: Result<&Response<B>, &Error>) {
@@ -109,8 +118,8 @@ impl Claim {
             Ok(response) => self.learn(ticket, Verdict::of(result), response.headers()),
             Err(error) if error.kind().is_refusal() => {
                 let mut state = self.pacer.state.lock();
-                state.told(ticket.weight).for_each(|(bucket, cost)| bucket.refund(cost));
-                state.lane(self.partition, Instant::now()).refund(ticket);
+                state.told(self.weight).for_each(|(bucket, cost)| bucket.refund(cost));
+                state.lane(self.partition, Instant::now()).refund(self.weight);
             }
             Err(error) => {
                 if let Some(response) = error.response() {

@@ -1,0 +1,110 @@
+use std::time::Duration;
+
+use backstop_core::{
+    ErrorKind,
+    kit::{self, Quota, Resource},
+};
+use tokio::time::Instant;
+
+use crate::bucket::Bucket;
+
+/// Why a call must wait, and for how long.
+///
+/// A queue takes a `RateLimited` wait for the time between turns, and a `CoolingDown` one for a
+/// pause that all its waiters share.
+pub(crate) type Hold = (ErrorKind, Duration);
+
+/// Some calls, and their total weight.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Load {
+    pub(crate) calls: u64,
+    pub(crate) weight: u64,
+}
+
+impl Load {
+    pub(crate) fn one(weight: u64) -> Self {
+        Self { calls: 1, weight }
+    }
+
+    /// What they take from a limit. Output cannot be known in advance.
+    fn cost(self, resource: Resource) -> u64 {
+        match resource {
+            Resource::Tokens | Resource::InputTokens => self.weight.max(self.calls),
+            _ => self.calls,
+        }
+    }
+}
+
+/// One limit that a server has stated.
+#[derive(Debug)]
+pub(crate) struct Limit {
+    resource: Resource,
+    allowance: Allowance,
+    /// When it stops being believed, so that one wild header cannot shut a lane for good.
+    pub(crate) expires: Instant,
+}
+
+#[derive(Debug)]
+enum Allowance {
+    Refills(Bucket),
+    /// With no size stated there is no rate, only what is left until the reset.
+    Left(i128),
+}
+
+impl Limit {
+    /// The limit as it must be now, given its state when a call arrived at `then`.
+    pub(crate) fn new(
+        quota: &Quota,
+        then: Instant,
+        since: Load,
+        good_for: Duration,
+        now: Instant,
+    ) -> Option<Self> {
+        let spent = since.cost(quota.resource);
+        let (allowance, good_for) = match quota.limit {
+            Some(1..) => (Allowance::Refills(Bucket::mirror(quota, then, spent, now)?), good_for),
+            _ if quota.reset.is_zero() => return None,
+            _ => {
+                let left = i128::from(quota.remaining) - i128::from(spent);
+                (Allowance::Left(left), good_for.min(quota.reset))
+            }
+        };
+        Some(Self { resource: quota.resource, allowance, expires: kit::after(now, good_for) })
+    }
+
+    /// Whether calls can only wait for it to expire.
+    pub(crate) fn is_used_up(&self) -> bool {
+        matches!(self.allowance, Allowance::Left(..=0))
+    }
+
+    pub(crate) fn hold(&mut self, load: Load, now: Instant) -> Hold {
+        let (cost, believed) = (load.cost(self.resource), self.expires - now);
+        match &mut self.allowance {
+            Allowance::Left(..=0) => (ErrorKind::CoolingDown, believed),
+            Allowance::Left(_) => (ErrorKind::RateLimited, Duration::ZERO),
+            Allowance::Refills(bucket) => {
+                let wait = bucket.wait(cost, now).min(believed);
+                match bucket.is_overdrawn(cost) {
+                    true => (ErrorKind::CoolingDown, wait),
+                    false => (ErrorKind::RateLimited, wait),
+                }
+            }
+        }
+    }
+
+    pub(crate) fn take(&mut self, load: Load) {
+        let cost = load.cost(self.resource);
+        match &mut self.allowance {
+            Allowance::Refills(bucket) => bucket.take(cost),
+            Allowance::Left(left) => *left -= i128::from(cost),
+        }
+    }
+
+    pub(crate) fn refund(&mut self, load: Load) {
+        let cost = load.cost(self.resource);
+        match &mut self.allowance {
+            Allowance::Refills(bucket) => bucket.refund(cost),
+            Allowance::Left(left) => *left += i128::from(cost),
+        }
+    }
+}
