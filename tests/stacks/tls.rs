@@ -2,10 +2,7 @@
 
 use std::{
     future::poll_fn,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
+    sync::{Arc, Mutex},
 };
 
 use backstop::{Endpoint, ErrorKind, Ledger, Stack, Stop};
@@ -39,10 +36,13 @@ enum Behaviour {
     GoAway(u8),
 }
 
+/// The bodies of the requests that a server has read.
+type Processed = Arc<Mutex<Vec<Vec<u8>>>>;
+
 struct Server {
     url: String,
     certificate: CertificateDer<'static>,
-    requests: Arc<AtomicUsize>,
+    processed: Processed,
 }
 
 async fn serve(behaviour: Behaviour) -> Server {
@@ -61,17 +61,17 @@ async fn serve(behaviour: Behaviour) -> Server {
     let server = Server {
         url: format!("https://{}", listener.local_addr().unwrap()),
         certificate,
-        requests: Arc::default(),
+        processed: Arc::default(),
     };
 
-    let requests = server.requests.clone();
+    let processed = server.processed.clone();
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
-            let (accepting, requests) = (acceptor.accept(socket), requests.clone());
+            let (accepting, processed) = (acceptor.accept(socket), processed.clone());
             tokio::spawn(async move {
                 match (accepting.await.ok()?, behaviour) {
                     (socket, Behaviour::GoAway(last)) => go_away(socket, last).await.ok(),
-                    (socket, _) => speak_h2(socket, behaviour, &requests).await.ok(),
+                    (socket, _) => speak_h2(socket, behaviour, processed).await.ok(),
                 }
             });
         }
@@ -82,12 +82,11 @@ async fn serve(behaviour: Behaviour) -> Server {
 async fn speak_h2(
     socket: TlsStream<TcpStream>,
     behaviour: Behaviour,
-    requests: &AtomicUsize,
+    processed: Processed,
 ) -> Result<(), h2::Error> {
     let mut connection = h2::server::handshake(socket).await?;
     while let Some((request, respond)) = connection.accept().await.transpose()? {
-        requests.fetch_add(1, SeqCst);
-        tokio::spawn(answer(request.into_body(), respond, behaviour));
+        tokio::spawn(answer(request.into_body(), respond, behaviour, processed.clone()));
         if behaviour == Behaviour::AnswerAndGoAway {
             connection.graceful_shutdown();
         }
@@ -99,8 +98,13 @@ async fn answer(
     mut body: h2::RecvStream,
     mut respond: SendResponse<Bytes>,
     behaviour: Behaviour,
+    processed: Processed,
 ) -> Result<(), h2::Error> {
-    while body.data().await.is_some() {}
+    let mut read = Vec::new();
+    while let Some(data) = body.data().await {
+        read.extend(data?);
+    }
+    processed.lock().unwrap().push(read);
     match behaviour {
         Behaviour::RefuseStream => respond.send_reset(Reason::REFUSED_STREAM),
         Behaviour::ResetStream => respond.send_reset(Reason::INTERNAL_ERROR),
@@ -176,7 +180,7 @@ async fn a_post_that_the_server_may_have_taken_is_not_sent_again() {
             (error.kind(), error.ledger().unwrap().stop()),
             (ErrorKind::Transport, Some(Stop::NotReplayable))
         );
-        assert_eq!(b.requests.load(SeqCst), 0);
+        assert_eq!(b.processed.lock().unwrap().len(), 0);
     }
 }
 
@@ -189,7 +193,7 @@ async fn a_stream_that_is_reset_after_its_head_fails_the_body() {
         ("half", ErrorKind::BrokenStream)
     );
     assert_eq!(
-        (a.requests.load(SeqCst), stack.handle().circuit("a").unwrap().stats().failures),
+        (a.processed.lock().unwrap().len(), stack.handle().circuit("a").unwrap().stats().failures),
         (1, 1)
     );
 }
@@ -197,23 +201,34 @@ async fn a_stream_that_is_reset_after_its_head_fails_the_body() {
 async fn an_untrusted_certificate_is_a_connect_failure() {
     let (a, b) = (serve(Behaviour::Answer).await, serve(Behaviour::Answer).await);
     assert_eq!(served(stack(&[&a, &b], &[&b]).send(post())).await, "b");
-    assert_eq!(a.requests.load(SeqCst), 0);
+    assert_eq!(a.processed.lock().unwrap().len(), 0);
 }
 
-async fn every_post_is_processed_once_while_the_server_keeps_going_away() {
+async fn no_post_is_processed_twice_while_the_server_keeps_going_away() {
     let (a, b) = (serve(Behaviour::AnswerAndGoAway).await, serve(Behaviour::Answer).await);
     let stack = stack(&[&a, &b], &[&a, &b]);
     let mut callers = JoinSet::new();
-    for _ in 0..8 {
+    for caller in 0..8 {
         let stack = stack.clone();
         callers.spawn(async move {
-            for _ in 0..10 {
-                served(stack.send(post())).await;
+            let mut results = Vec::new();
+            for id in (0..10).map(|turn| vec![caller, turn]) {
+                results.push((id.clone(), stack.send(post().map(|_| id.into())).await.err()));
             }
+            results
         });
     }
-    callers.join_all().await;
-    assert_eq!(a.requests.load(SeqCst) + b.requests.load(SeqCst), 80);
+    let results: Vec<_> = callers.join_all().await.into_iter().flatten().collect();
+    let processed = [a, b].map(|server| server.processed.lock().unwrap().clone()).concat();
+    for (id, error) in &results {
+        let times = processed.iter().filter(|body| *body == id).count();
+        // A connection can close under a request in a way that leaves its fate unknown.
+        let is_unknown = error
+            .as_ref()
+            .is_some_and(|error| error.ledger().unwrap().stop() == Some(Stop::NotReplayable));
+        assert!(times == 1 || times == 0 && is_unknown, "{id:?}: {times} times, {error:?}");
+    }
+    assert!(results.iter().filter(|(_, error)| error.is_none()).count() >= 40);
 }
 
 macro_rules! on_both_runtimes {
@@ -232,5 +247,5 @@ on_both_runtimes! {
     a_post_that_the_server_may_have_taken_is_not_sent_again,
     a_stream_that_is_reset_after_its_head_fails_the_body,
     an_untrusted_certificate_is_a_connect_failure,
-    every_post_is_processed_once_while_the_server_keeps_going_away,
+    no_post_is_processed_twice_while_the_server_keeps_going_away,
 }

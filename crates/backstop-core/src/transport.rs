@@ -28,7 +28,7 @@ fn recognise(error: &(dyn StdError + 'static)) -> Option<Error> {
 }
 
 fn never_arrived(error: &(dyn StdError + 'static)) -> bool {
-    error.downcast_ref().is_some_and(legacy::Error::is_connect)
+    error.downcast_ref().is_some_and(|e: &legacy::Error| e.is_connect() || is_kind(e, "Canceled"))
         || error
             .downcast_ref()
             .is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::ConnectionRefused)
@@ -42,9 +42,14 @@ fn stream_was_refused(error: &h2::Error) -> bool {
     error.is_remote() && error.reason() == Some(refusal)
 }
 
+/// hyper-util names an error's kind only in its text. It says "Canceled" of a request that it
+/// could not hand to any connection.
+fn is_kind(error: &legacy::Error, kind: &str) -> bool {
+    error.to_string().split_once('(').is_some_and(|(_, named)| named.starts_with(kind))
+}
+
 fn is_misuse(error: &(dyn StdError + 'static)) -> bool {
-    // hyper-util has no accessor for these kinds.
-    error.downcast_ref().is_some_and(|e: &legacy::Error| e.to_string().contains("(User"))
+    error.downcast_ref().is_some_and(|e| is_kind(e, "User"))
         // hyper's other "user" errors include a connection task that went away.
         || error.downcast_ref().is_some_and(|e: &hyper::Error| {
             e.is_user() && e.to_string().contains("Body")
