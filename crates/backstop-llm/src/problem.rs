@@ -44,17 +44,19 @@ impl Problem {
     ///
     /// A provider's own words are passed on only where they are about the caller's request.
     pub fn from_error(error: &Error) -> Self {
+        // With endpoints that were passed over, it is not the request that is at fault.
+        let are_shut = error.ledger().is_some_and(|ledger| !ledger.skipped().is_empty());
         let (status, code) = match (error.kind(), error.verdict().class()) {
             (ErrorKind::Rejected, Class::Unusable) => return Self::unusable(),
-            (ErrorKind::NoEndpoint, Class::CallerError | Class::Unsuitable) => {
+            (ErrorKind::NoEndpoint, Class::CallerError | Class::Unsuitable) if !are_shut => {
                 (StatusCode::BAD_REQUEST, "no_suitable_endpoint")
             }
             (kind, _) if kind.is_timeout() => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
             (ErrorKind::QueueFull, _) => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
-            (_, Class::Throttled) => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded"),
             (ErrorKind::CircuitOpen | ErrorKind::NoEndpoint, _) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "no_endpoint_available")
             }
+            (_, Class::Throttled) => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded"),
             (_, Class::CallerError | Class::Unsuitable) => {
                 (StatusCode::BAD_REQUEST, "invalid_request")
             }
