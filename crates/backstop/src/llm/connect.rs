@@ -36,6 +36,12 @@ const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
 type Connector = BoxCloneSyncService<Uri, Stream, BoxError>;
 
+/// The HTTP client that a [`Client`](super::Client) would use for the origin of `url`, with no
+/// layers around it.
+pub fn http_client(url: &str, connect_timeout: Duration) -> Result<crate::BoxClient, ConfigError> {
+    Ok(crate::BoxClient::new(Dialer::new(connect_timeout)?.client_for(&Provider::openai(url))?))
+}
+
 pub(super) struct Dialer {
     limit: Duration,
     proxies: Matcher,

@@ -28,3 +28,4 @@ pub use builder::ClientBuilder;
 pub use chat::{Chat, Message};
 pub use client::Client;
 pub use config::{ClientConfig, EndpointConfig};
+pub use connect::http_client;
