@@ -1,0 +1,207 @@
+//! The bodies that callers are sent. Each keeps its request's place until it is dropped.
+
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use backstop::{BoxFuture, Error, Progress, kit, llm};
+use bytes::Bytes;
+use http::{Response, StatusCode};
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::{BodyExt, Limited};
+use tokio::time::{Instant, Sleep, sleep};
+
+use crate::{
+    intake::{Share, Tally},
+    refusal::Refusal,
+};
+
+/// A chunk of this size is counted as buffered until it has been written.
+const LARGE: usize = 64 << 10;
+
+/// How much of a provider's error is read, to put its words in an event.
+const MAX_COMPLAINT: usize = 1 << 20;
+
+const HEARTBEAT: Bytes = Bytes::from_static(b": keep-alive\n\n");
+
+/// A body that is not a stream of events. If it fails, so does the response.
+pub(crate) struct Whole {
+    body: backstop::Body,
+    buffered: Tally,
+    _place: Share,
+}
+
+struct Counted {
+    chunk: Bytes,
+    _share: Share,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.chunk
+    }
+}
+
+impl Whole {
+    pub(crate) fn new(body: backstop::Body, buffered: Tally, place: Share) -> Self {
+        Self { body, buffered, _place: place }
+    }
+
+    fn counted(&self, chunk: Bytes) -> Bytes {
+        if chunk.len() < LARGE {
+            return chunk;
+        }
+        let mut share = self.buffered.share();
+        share.add(chunk.len());
+        Bytes::from_owner(Counted { chunk, _share: share })
+    }
+}
+
+impl Body for Whole {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)?);
+        // Trailers are headers too, and are not passed on.
+        let chunk = frame.and_then(|frame| frame.into_data().ok());
+        Poll::Ready(chunk.map(|chunk| Ok(Frame::data(self.counted(chunk)))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// A stream of events, which ends with an error event if it fails.
+pub(crate) struct Events {
+    state: State,
+    api: llm::Api,
+    heartbeat: Option<Heartbeat>,
+    _place: Share,
+}
+
+type Opening = Pin<Box<dyn Future<Output = Result<Response<backstop::Body>, Refusal>> + Send>>;
+
+enum State {
+    /// The caller has had its 200, while the stack is still looking for an answer.
+    Awaiting(Opening),
+    Flowing(backstop::Body),
+    Over,
+}
+
+struct Heartbeat {
+    interval: Duration,
+    timer: Pin<Box<Sleep>>,
+}
+
+impl Heartbeat {
+    fn new(first: Duration, interval: Duration) -> Self {
+        Self { interval, timer: Box::pin(sleep(first)) }
+    }
+}
+
+impl Events {
+    pub(crate) fn flowing(
+        body: backstop::Body,
+        api: llm::Api,
+        heartbeat: Option<Duration>,
+        place: Share,
+    ) -> Self {
+        let heartbeat = heartbeat.map(|interval| Heartbeat::new(interval, interval));
+        Self { state: State::Flowing(body), api, heartbeat, _place: place }
+    }
+
+    pub(crate) fn awaiting(
+        call: BoxFuture,
+        held: Share,
+        api: llm::Api,
+        interval: Duration,
+        place: Share,
+    ) -> Self {
+        let state = State::Awaiting(Box::pin(open(call, held)));
+        Self {
+            state,
+            api,
+            heartbeat: Some(Heartbeat::new(Duration::ZERO, interval)),
+            _place: place,
+        }
+    }
+
+    fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Refusal>> {
+        Poll::Ready(Ok(match &mut self.state {
+            State::Awaiting(opening) => {
+                let response = ready!(opening.as_mut().poll(cx))?;
+                // It is too late for a header.
+                let name = backstop::served_by(&response).unwrap_or_default();
+                let comment = format!(": {}: {name}\n\n", backstop::SERVED_BY);
+                self.state = State::Flowing(response.into_body());
+                Some(comment.into())
+            }
+            State::Flowing(body) => {
+                let frame = ready!(Pin::new(body).poll_frame(cx)).transpose();
+                frame
+                    .map_err(|error| Refusal::of_error(&error))?
+                    .and_then(|frame| frame.into_data().ok())
+            }
+            State::Over => None,
+        }))
+    }
+}
+
+async fn open(call: BoxFuture, _held: Share) -> Result<Response<backstop::Body>, Refusal> {
+    let response = call.await.map_err(|error| Refusal::of_error(&error))?;
+    if response.status().is_success() {
+        let message = "the provider's answer is not a stream of events";
+        return match response.extensions().get::<Progress>() {
+            Some(_) => Ok(response),
+            None => Err(Refusal::new(StatusCode::BAD_GATEWAY, "invalid_answer", message)),
+        };
+    }
+    if let Some(refusal) = Refusal::in_place_of(&response) {
+        return Err(refusal);
+    }
+    let (status, verdict) = (response.status(), backstop::Verdict::of(Ok(&response)));
+    let words = Limited::new(response.into_body(), MAX_COMPLAINT).collect().await;
+    let error = Error::new(backstop::ErrorKind::Rejected, verdict)
+        .with_reason(format!("its status is {}", status.as_u16()))
+        .with_response(Response::new(words.map(|words| words.to_bytes()).unwrap_or_default()));
+    Err(Refusal::of_error(&error))
+}
+
+impl Body for Events {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let chunk = match self.poll_events(cx) {
+            Poll::Ready(Ok(chunk)) => chunk,
+            Poll::Ready(Err(refusal)) => {
+                self.state = State::Over;
+                Some(refusal.0.to_event(self.api))
+            }
+            Poll::Pending => {
+                let Some(heartbeat) = &mut self.heartbeat else { return Poll::Pending };
+                ready!(heartbeat.timer.as_mut().poll(cx));
+                Some(HEARTBEAT)
+            }
+        };
+        if let Some(Heartbeat { interval, timer }) = &mut self.heartbeat {
+            timer.as_mut().reset(kit::after(Instant::now(), *interval));
+        }
+        Poll::Ready(chunk.map(Frame::data).map(Ok))
+    }
+}

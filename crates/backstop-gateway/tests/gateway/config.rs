@@ -1,0 +1,60 @@
+use crate::rig::parse;
+
+const ENDPOINT: &str = "[[endpoint]]\nname = 'a'\nurl = 'http://a.example/v1'\n";
+
+#[test]
+fn a_mistake_is_reported_with_its_line_and_cause() {
+    let second = "[[endpoint]]\nname = 'b'\n";
+    let cases = [
+        (format!("\ndedline = '1s'\n{ENDPOINT}"), 2, "dedline"),
+        (format!("\nlisen = '127.0.0.1:1'\n{ENDPOINT}"), 2, "`listen`"),
+        (format!("\n\ndeadline = 'soon'\n{ENDPOINT}"), 3, "duration"),
+        (format!("\ndeadline = '0s'\n{ENDPOINT}"), 2, "deadline"),
+        (format!("\nattempt_timeout = '0s'\n{ENDPOINT}"), 2, "above zero"),
+        (format!("\nlisten = 'nowhere'\n{ENDPOINT}"), 2, "address"),
+        (format!("\nheartbeat = '0s'\n{ENDPOINT}"), 2, "heartbeat"),
+        (format!("\nclient_keys_env = 'UNSET'\n{ENDPOINT}"), 2, "UNSET"),
+        (format!("\nwebhook = 'hooks.example'\n{ENDPOINT}"), 2, "webhook"),
+        (format!("\nforward_headers = ['authorization']\n{ENDPOINT}"), 2, "credential"),
+        (format!("client_keys_env = 'A_KEY'\noperator_key_env = 'A_KEY'\n{ENDPOINT}"), 2, "differ"),
+        (format!("{ENDPOINT}modle = 'm'\n"), 4, "modle"),
+        (format!("{ENDPOINT}api_key_env = 'UNSET'\n"), 4, "UNSET"),
+        (format!("{ENDPOINT}dialect = 'klingon'\n"), 4, "klingon"),
+        (format!("{ENDPOINT}{second}url = 'b.example/v1'\n"), 6, "url"),
+        (format!("{ENDPOINT}{second}url = 'http://b.example:99999'\n"), 6, "port"),
+        (format!("{ENDPOINT}{second}"), 4, "url"),
+        (format!("{ENDPOINT}{ENDPOINT}"), 5, "name"),
+        (format!("{ENDPOINT}[retry]\nattempts = 0\n"), 5, "attempts"),
+        (format!("{ENDPOINT}[alerts]\nsuccess_rate = 95\n"), 5, "success_rate"),
+        (format!("{ENDPOINT}[limits]\nmax_requests = 0\n"), 5, "max_requests"),
+        (format!("{ENDPOINT}model = \n"), 4, ""),
+    ];
+    let mut wrong = Vec::new();
+    for (text, line, cause) in cases {
+        let said = parse(&text).map_or_else(|mistake| mistake.to_string(), |_| "nothing".into());
+        if !said.starts_with(&format!("line {line}: ")) || !said.contains(cause) {
+            wrong.push(format!("wanted line {line} and {cause:?}, got {said}"));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+    assert!(parse("").unwrap_err().to_string().contains("endpoint"));
+}
+
+#[test]
+fn no_secret_is_quoted_in_a_mistake_or_a_summary() {
+    for line in ["api_key_env = 'sk-hidden-1'", "key = 'sk-hidden' oops", "key = \"sk-hidden\\n1\""]
+    {
+        let mistake = parse(&format!("{ENDPOINT}{line}")).unwrap_err();
+        assert!(!format!("{mistake} {mistake:?}").contains("hidden"), "{mistake}");
+    }
+    let text = "webhook = 'https://h.example/sk-1'\n[[endpoint]]\nurl = 'http://a.example?key=sk-2'\nkey = 'sk-3'";
+    let config = parse(text).unwrap();
+    assert!(!format!("{config} {config:?}").contains("sk-"));
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_the_same() {
+    let sample = include_str!("../../backstop.toml");
+    let on_windows = format!("\u{feff}{}", sample.replace('\n', "\r\n"));
+    assert_eq!(parse(&on_windows).unwrap().to_string(), parse(sample).unwrap().to_string());
+}

@@ -1,0 +1,11 @@
+//! The gateway's behaviour, over loopback sockets.
+
+mod access;
+mod config;
+mod limits;
+mod monitoring;
+#[cfg(all(unix, feature = "bin"))]
+mod program;
+mod rig;
+mod serving;
+mod streams;
