@@ -30,7 +30,7 @@ pub struct Endpoint {
 impl Endpoint {
     /// An endpoint at `url`. A request for `/X` goes to `url/X`, and one for `/` to `url`.
     pub fn new(name: impl Into<Arc<str>>, url: impl AsRef<str>) -> Self {
-        Self { target: Target::parse(url.as_ref()).map(Some), ..Self::named(name) }
+        Self { target: Target::parse(url.as_ref()).map(Some), ..Self::named(name) }.note_account()
     }
 
     /// An endpoint with no URL, for a hand-built service that gets requests unchanged.
@@ -160,6 +160,11 @@ impl Endpoint {
             edit(&mut target)?;
             Ok(Some(target))
         });
+        self.note_account()
+    }
+
+    fn note_account(self) -> Self {
+        self.gate.set_account(self.target().map(Target::account).unwrap_or_default());
         self
     }
 }

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::HashSet, fmt};
 
 use backstop_core::{
-    ConfigError, Error,
+    ConfigError, Error, Partition,
     kit::{
         CREDENTIAL_HEADERS, is_credential_parameter, remove_headers, remove_hop_by_hop, same_origin,
     },
@@ -52,6 +52,15 @@ impl Target {
             has_credential,
             forwards_credentials: false,
         })
+    }
+
+    /// The same for the same URL and secrets, in whatever order they were given.
+    pub(crate) fn account(&self) -> Partition {
+        let mut secrets: Vec<_> =
+            self.headers.iter().filter(|(_, value)| value.is_sensitive()).collect();
+        secrets.sort_by_key(|(name, _)| name.as_str());
+        let url = Partition::named(self.base.to_string().trim_end_matches('/'));
+        secrets.into_iter().fold(url, |account, (name, value)| account.and(name).and(value))
     }
 
     /// The names of its secret headers, apart from the well-known ones.

@@ -67,6 +67,7 @@ struct Inner {
     /// In microseconds for each kind of call; 0 where it is not known.
     patience: [AtomicU64; CallKind::COUNT],
     sees_callers: AtomicBool,
+    account: AtomicU64,
     changes: OnceLock<broadcast::Sender<Change>>,
     queues: Mutex<Vec<Weak<Lines>>>,
 }
@@ -81,6 +82,7 @@ impl Gate {
             recoveries: AtomicU64::new(0),
             patience: Default::default(),
             sees_callers: AtomicBool::new(true),
+            account: AtomicU64::new(0),
             changes: OnceLock::new(),
             queues: Mutex::default(),
         }))
@@ -238,6 +240,17 @@ impl Gate {
     /// Sets [`sees_caller_credentials`](Self::sees_caller_credentials).
     pub fn set_sees_caller_credentials(&self, sees: bool) {
         self.0.sees_callers.store(sees, Relaxed);
+    }
+
+    /// A hash of the endpoint's URL and credentials, which tells other replicas whether their
+    /// endpoint of this name has the same limits.
+    pub fn account(&self) -> Partition {
+        Partition(self.0.account.load(Relaxed))
+    }
+
+    /// Sets [`account`](Self::account).
+    pub fn set_account(&self, account: Partition) {
+        self.0.account.store(account.0, Relaxed);
     }
 
     /// Follows changes from now on. A slow subscriber delays nothing, and loses all but the

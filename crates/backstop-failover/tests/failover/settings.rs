@@ -55,3 +55,13 @@ fn an_endpoint_resumes_a_gate_only_with_the_same_url_and_key() {
         earlier.gate()
     );
 }
+
+#[test]
+fn an_account_is_a_url_and_its_secrets() {
+    let account =
+        |url, key| Endpoint::new("a", url).bearer(key).credential("x-a", "1").gate().account();
+    let reordered = Endpoint::new("a", "http://a/v1/").credential("x-a", "1").bearer("k");
+    assert_eq!(account("http://a/v1", "k"), reordered.header("x-replica", "2").gate().account());
+    assert_ne!(account("http://a/v1", "k"), account("http://a/v1", "other"));
+    assert_ne!(account("http://a/v1", "k"), account("http://b/v1", "k"));
+}
