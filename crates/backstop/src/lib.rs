@@ -57,3 +57,5 @@ pub use {
 };
 #[cfg(feature = "validate")]
 pub use {backstop_validate as validate, backstop_validate::ValidateLayer};
+#[cfg(feature = "valkey")]
+pub use {backstop_valkey as valkey, backstop_valkey::Fleet};
