@@ -24,7 +24,7 @@ pub struct Link {
     /// Whether the replica hears the others.
     pub state: LinkState,
     /// Why it is down. This never holds the URL or a password.
-    pub error: Option<Arc<str>>,
+    pub error: Option<String>,
     /// How often it has come up.
     pub connections: u64,
 }
