@@ -8,9 +8,10 @@ use axum::{
     routing::{MethodFilter, any, on},
 };
 use backstop::{
-    ConfigError,
+    ConfigError, Fleet,
     health::Monitor,
     llm::{Client, Dialect},
+    valkey::FleetBuilder,
 };
 use http::{HeaderName, StatusCode};
 use parking_lot::Mutex;
@@ -34,6 +35,7 @@ struct Shared {
     /// The monitoring routes and the webhook's task follow reloads through these.
     access: Arc<ArcSwap<Access>>,
     webhook: Arc<ArcSwapOption<Webhook>>,
+    fleet: Mutex<Option<(FleetBuilder, Fleet)>>,
     listen: SocketAddr,
     /// Where [`Gateway::serve`] has listened. Its lock also puts reloads in order.
     served_at: Mutex<Vec<SocketAddr>>,
@@ -68,6 +70,28 @@ impl Live {
     }
 }
 
+impl Shared {
+    /// The link is kept if its settings are unchanged.
+    fn join_fleet(&self, settings: Option<FleetBuilder>) -> Result<(), ConfigError> {
+        let mut joined = self.fleet.lock();
+        if joined.as_ref().map(|(settings, _)| settings) != settings.as_ref() {
+            let fleet = settings.clone().map(FleetBuilder::start).transpose()?;
+            *joined = settings.zip(fleet);
+        }
+        Ok(())
+    }
+
+    fn fleet(&self) -> Option<Fleet> {
+        self.fleet.lock().as_ref().map(|(_, fleet)| fleet.clone())
+    }
+
+    fn share_gates(&self) {
+        if let Some(fleet) = self.fleet() {
+            fleet.share(self.live.load().client.handle().gates());
+        }
+    }
+}
+
 impl Gateway {
     /// Builds the stack and starts its monitor. It needs a tokio runtime.
     pub fn new(config: Config) -> Result<Self, ConfigError> {
@@ -78,9 +102,12 @@ impl Gateway {
             live: ArcSwap::from_pointee(live),
             access: Arc::new(ArcSwap::from_pointee(config.access)),
             webhook: Arc::new(ArcSwapOption::from_pointee(config.webhook)),
+            fleet: Mutex::default(),
             served_at: Mutex::default(),
             monitor,
         };
+        shared.join_fleet(config.fleet)?;
+        shared.share_gates();
         tokio::spawn(webhook::deliver(shared.monitor.subscribe(), shared.webhook.clone()));
         Ok(Self(Arc::new(shared)))
     }
@@ -96,8 +123,10 @@ impl Gateway {
         if config.listen() != shared.listen {
             tracing::warn!("a new `listen` takes effect only after a restart");
         }
+        shared.join_fleet(config.fleet)?;
         shared.monitor.watch(live.client.handle().health(), config.alerts)?;
         shared.live.store(Arc::new(live));
+        shared.share_gates();
         shared.access.store(Arc::new(config.access));
         shared.webhook.store(config.webhook.map(Arc::new));
         Ok(())
@@ -117,10 +146,11 @@ impl Gateway {
 
     /// The monitoring routes, with the gateway's keys, its spend and its load.
     pub fn monitoring(&self) -> Monitoring {
-        let [for_circuits, for_spend, for_load] = [(); 3].map(|()| self.clone());
+        let [for_circuits, for_fleet, for_spend, for_load] = [(); 4].map(|()| self.clone());
         Monitoring::new(self.monitor().clone())
             .shared_access(self.0.access.clone())
             .circuits(move |name| for_circuits.client().handle().circuit(name))
+            .fleet(move || Some(for_fleet.0.fleet()?.link()))
             .section("spend", move || for_spend.client().spend())
             .section("load", move || {
                 let live = for_load.live();

@@ -1,5 +1,6 @@
 //! Reads the settings file.
 
+mod fleet;
 mod mistake;
 
 use std::{
@@ -13,6 +14,7 @@ use backstop::{
     health::AlertConfig,
     kit::{CREDENTIAL_HEADERS, duration},
     llm::{Client, ClientConfig, EndpointConfig, Secret},
+    valkey::FleetBuilder,
 };
 use http::HeaderName;
 use serde::Deserialize;
@@ -22,7 +24,7 @@ use toml::{
 };
 
 pub use self::mistake::Mistake;
-use self::mistake::Source;
+use self::{fleet::FleetTable, mistake::Source};
 use crate::{Access, Limits, webhook::Webhook};
 
 type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -33,6 +35,7 @@ const OWN_KEYS: &[&str] = &[
     "allowed_hosts",
     "client_keys_env",
     "endpoint",
+    "fleet",
     "forward_headers",
     "heartbeat",
     "hedge",
@@ -50,6 +53,7 @@ struct Own {
     allowed_hosts: Vec<String>,
     client_keys_env: Option<String>,
     endpoint: Vec<EndpointConfig>,
+    fleet: Option<FleetTable>,
     forward_headers: Vec<String>,
     #[serde(with = "duration::optional")]
     heartbeat: Option<Duration>,
@@ -71,6 +75,7 @@ pub struct Config {
     pub(crate) alerts: AlertConfig,
     pub(crate) heartbeat: Option<Duration>,
     pub(crate) forward_headers: Vec<HeaderName>,
+    pub(crate) fleet: Option<FleetBuilder>,
     pub(crate) webhook: Option<Webhook>,
 }
 
@@ -92,8 +97,14 @@ impl Config {
             .clone()
             .into_iter()
             .partition(|(key, _)| OWN_KEYS.contains(&&**key.get_ref()));
-        let (own, client) = (source.read(own, &[])?, source.read(rest, OWN_KEYS)?);
-        Self::new(own, client, &environment).map_err(|error| source.locate(&error))
+        let (own, client): (Own, _) = (source.read(own, &[])?, source.read(rest, OWN_KEYS)?);
+        // Its mistakes are looked for apart, since endpoints have a `url` too.
+        let in_fleet =
+            Source { text, table: source.table.remove_entry("fleet").into_iter().collect() };
+        let fleet = own.fleet.as_ref().map(|table| table.read(&environment)).transpose();
+        let fleet = fleet.map_err(|error| in_fleet.locate(&error))?;
+        let config = Self::new(own, client, &environment).map_err(|error| source.locate(&error))?;
+        Ok(Self { fleet, ..config })
     }
 
     /// Where to listen. Default: `127.0.0.1:8080`.
@@ -145,6 +156,7 @@ impl Config {
                 .iter()
                 .map(|name| forwardable(name))
                 .collect::<Result<_, _>>()?,
+            fleet: None,
             limits: own.limits,
             alerts: own.alerts,
             heartbeat: own.heartbeat,

@@ -15,6 +15,7 @@ use backstop::{
     Availability, ConfigError, Reason, StackHandle,
     breaker::CircuitHandle,
     health::{AlertConfig, Monitor},
+    valkey::Link,
 };
 use http::{HeaderMap, StatusCode, Uri, header};
 use serde::Serialize;
@@ -63,6 +64,7 @@ pub struct Monitoring {
     monitor: Monitor,
     access: Arc<ArcSwap<Access>>,
     circuits: FindCircuit,
+    fleet: Source<Option<Link>>,
     metrics: Option<Source<String>>,
     sections: Vec<(&'static str, Source<Value>)>,
 }
@@ -71,7 +73,14 @@ impl Monitoring {
     /// Shows what `monitor` watches, to callers on this machine.
     pub fn new(monitor: Monitor) -> Self {
         let circuits = Arc::new(|_: &str| None);
-        Self { monitor, access: Arc::default(), circuits, metrics: None, sections: Vec::new() }
+        Self {
+            monitor,
+            access: Arc::default(),
+            circuits,
+            fleet: Arc::new(|| None),
+            metrics: None,
+            sections: Vec::new(),
+        }
     }
 
     /// Starts a monitor for a preset stack, with the default alerts. It needs a tokio runtime.
@@ -92,6 +101,11 @@ impl Monitoring {
         find: impl Fn(&str) -> Option<CircuitHandle> + Send + Sync + 'static,
     ) -> Self {
         Self { circuits: Arc::new(find), ..self }
+    }
+
+    /// Adds the state of a [`Fleet`](backstop::Fleet)'s link to the reports, while there is one.
+    pub fn fleet(self, link: impl Fn() -> Option<Link> + Send + Sync + 'static) -> Self {
+        Self { fleet: Arc::new(link), ..self }
     }
 
     /// Serves `render()`, which is Prometheus text from your recorder, at `/metrics`.
@@ -152,7 +166,8 @@ async fn report(State(this): Shared, uri: Uri, headers: HeaderMap) -> Result<Res
 
 async fn table(State(this): Shared, uri: Uri, headers: HeaderMap) -> Result<String, Refusal> {
     this.access.load().admit_reader(&uri, &headers)?;
-    Ok(format!("{}\n", this.monitor.report()))
+    let fleet = (this.fleet)().map(|link| format!("fleet: {link}\n"));
+    Ok(format!("{}\n{}", this.monitor.report(), fleet.unwrap_or_default()))
 }
 
 async fn metrics(State(this): Shared, uri: Uri, headers: HeaderMap) -> Result<Response, Refusal> {

@@ -1,7 +1,10 @@
 use std::collections::BTreeMap;
 
 use axum::response::{IntoResponse, Response};
-use backstop::health::{Alert, Report, Sample};
+use backstop::{
+    health::{Alert, Report, Sample},
+    valkey::Link,
+};
 use http::{StatusCode, header};
 use serde::Serialize;
 use serde_json::Value;
@@ -20,6 +23,8 @@ pub(super) struct Overview {
     alerts: Vec<Alert>,
     #[serde(skip_serializing_if = "Option::is_none")]
     history: Option<BTreeMap<String, Vec<Sample>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fleet: Option<Link>,
     #[serde(flatten)]
     sections: BTreeMap<&'static str, Value>,
 }
@@ -33,7 +38,14 @@ impl Overview {
             names.map(|name| (name.clone(), monitor.history(name))).collect()
         });
         let sections = sections.iter().map(|(name, read)| (*name, read())).collect();
-        Self { report, firing: monitor.firing(), alerts: monitor.alerts(), history, sections }
+        Self {
+            report,
+            firing: monitor.firing(),
+            alerts: monitor.alerts(),
+            history,
+            fleet: (monitoring.fleet)(),
+            sections,
+        }
     }
 }
 

@@ -5,6 +5,7 @@ const ENDPOINT: &str = "[[endpoint]]\nname = 'a'\nurl = 'http://a.example/v1'\n"
 #[test]
 fn a_mistake_is_reported_with_its_line_and_cause() {
     let second = "[[endpoint]]\nname = 'b'\n";
+    let fleet = "[fleet]\nurl = 'redis://127.0.0.1'\n";
     let cases = [
         (format!("\ndedline = '1s'\n{ENDPOINT}"), 2, "dedline"),
         (format!("\nlisen = '127.0.0.1:1'\n{ENDPOINT}"), 2, "`listen`"),
@@ -27,6 +28,12 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
         (format!("{ENDPOINT}[retry]\nattempts = 0\n"), 5, "attempts"),
         (format!("{ENDPOINT}[alerts]\nsuccess_rate = 95\n"), 5, "success_rate"),
         (format!("{ENDPOINT}[limits]\nmax_requests = 0\n"), 5, "max_requests"),
+        (format!("{ENDPOINT}[fleet]\n"), 4, "url_env"),
+        (format!("{ENDPOINT}[fleet]\nurl = 'http://127.0.0.1'\n"), 5, "redis://"),
+        (format!("{ENDPOINT}[fleet]\nurl_env = 'UNSET'\n"), 5, "UNSET"),
+        (format!("{ENDPOINT}[fleet]\nurl_env = 'A_KEY'\n"), 5, "redis://"),
+        (format!("{fleet}root_certificates = ''\n{ENDPOINT}"), 3, "cannot be read"),
+        (format!("{fleet}[[endpoint]]\nurl = 'a.example'\n"), 4, "url"),
         (format!("{ENDPOINT}model = \n"), 4, ""),
     ];
     let mut wrong = Vec::new();

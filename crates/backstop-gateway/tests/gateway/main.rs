@@ -2,6 +2,7 @@
 
 mod access;
 mod config;
+mod fleet;
 mod limits;
 mod monitoring;
 #[cfg(all(unix, feature = "bin"))]
