@@ -184,6 +184,13 @@ async fn a_limit_of_no_stated_size_is_spent_and_then_awaited() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_limit_that_resets_with_room_to_spare_needs_no_slow_start() {
+    let rig = having_heard(window(5)).await;
+    sleep(ms(12_000)).await;
+    assert_eq!(rig.allowance(get), 2000);
+}
+
+#[tokio::test(start_paused = true)]
 async fn good_news_wakes_the_waiters() {
     let rig = Rig::new(config());
     let bad = rig.send(get().extension(window(1)));
