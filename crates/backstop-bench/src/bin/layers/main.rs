@@ -8,6 +8,8 @@ mod workload;
 
 use anyhow::Context;
 
+use crate::measure::FEWEST_ROUNDS;
+
 /// Prints what each layer adds to a call, beside its peers.
 #[derive(argh::FromArgs)]
 struct Args {
@@ -28,7 +30,7 @@ struct Args {
 
 fn main() -> anyhow::Result<()> {
     let args: Args = argh::from_env();
-    anyhow::ensure!(args.rounds > 0, "--rounds must be at least 1");
+    anyhow::ensure!(args.rounds >= FEWEST_ROUNDS, "--rounds must be at least {FEWEST_ROUNDS}");
     let runtime = measure::runtime();
     let all = runtime.block_on(async { rows::all() })?;
     let rows = match args.rows.as_slice() {

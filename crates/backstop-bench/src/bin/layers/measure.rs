@@ -16,11 +16,15 @@ use crate::{rows::Row, workload::Batch};
 /// A batch is about a millisecond long, so that the scheduler interrupts few of them.
 const CALLS: u32 = 1000;
 /// The share of a batch for which all its threads must have been running.
-const OVERLAP: f64 = 0.7;
+const OVERLAP: f64 = 0.85;
+/// Fewer rounds than this give no figure.
+pub(crate) const FEWEST_ROUNDS: usize = 20;
+/// How often to try for a batch whose threads overlap.
+const TRIES: usize = 5;
 
 /// What a contender adds to each call.
 pub(crate) struct Cost {
-    /// The quartiles over the rounds, or `None` if its threads never ran at once.
+    /// The quartiles over the rounds, or `None` if its threads too seldom ran at once.
     pub(crate) nanos: Option<[f64; 3]>,
     pub(crate) allocations: f64,
 }
@@ -51,7 +55,7 @@ pub(crate) fn row(runtime: &Runtime, row: &Row, rounds: usize) -> Vec<Cost> {
     let mut samples = vec![Vec::new(); contenders.len()];
     let time = |batch| match row.threads {
         1 => Some(nanos_a_call(run_uncounted(runtime, batch, CALLS))),
-        threads => time_together(batch, threads),
+        threads => (0..TRIES).find_map(|_| time_together(batch, threads)),
     };
     for round in 0..rounds {
         for turn in 0..contenders.len() {
@@ -75,11 +79,14 @@ fn nanos_a_call((start, end): (Instant, Instant)) -> f64 {
     (end - start).as_secs_f64() * 1e9 / f64::from(CALLS)
 }
 
-/// Times the batch on several threads at once. Threads that took turns on one core met no
-/// contention, and give `None`.
+/// Times the batch on several cores at once. Threads that did not overlap met no contention, and
+/// give `None`.
 fn time_together(batch: &Batch, threads: usize) -> Option<f64> {
     let arrived = AtomicUsize::new(0);
-    let work = || {
+    let cores = core_affinity::get_core_ids()?;
+    let cores = cores.get(..threads)?;
+    let work = |core| {
+        core_affinity::set_for_current(core);
         let runtime = runtime();
         run_uncounted(&runtime, batch, CALLS / 10);
         // Waking from a blocking barrier can take as long as the batch.
@@ -90,7 +97,7 @@ fn time_together(batch: &Batch, threads: usize) -> Option<f64> {
         run_uncounted(&runtime, batch, CALLS)
     };
     let spans: Vec<_> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        let workers: Vec<_> = cores.iter().map(|core| scope.spawn(|| work(*core))).collect();
         workers.into_iter().map(|worker| worker.join().expect("every call succeeds")).collect()
     });
     let mean = spans.iter().copied().map(nanos_a_call).sum::<f64>() / threads as f64;
@@ -100,5 +107,6 @@ fn time_together(batch: &Batch, threads: usize) -> Option<f64> {
 
 fn quartiles(mut samples: Vec<f64>) -> Option<[f64; 3]> {
     samples.sort_by(f64::total_cmp);
-    (!samples.is_empty()).then(|| [1, 2, 3].map(|quarter| samples[samples.len() * quarter / 4]))
+    (samples.len() >= FEWEST_ROUNDS)
+        .then(|| [1, 2, 3].map(|quarter| samples[samples.len() * quarter / 4]))
 }
