@@ -110,6 +110,7 @@ impl Error {
     }
 
     /// Judges an inner service's error. Backstop's own errors pass through, boxed or not.
+    #[cold]
     pub fn wrap<E: Into<BoxError> + 'static>(error: E) -> Self {
         let mut slot = Some(error);
         let ours =
@@ -124,6 +125,7 @@ impl Error {
     }
 
     /// Judges the error of a body whose head was handed over, so that nothing can be resent.
+    #[cold]
     pub fn wrap_body<E: Into<BoxError> + 'static>(error: E) -> Self {
         let error = Self::wrap(error);
         match error.kind {

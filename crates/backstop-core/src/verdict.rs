@@ -95,6 +95,13 @@ impl Verdict {
         }
     }
 
+    /// Whether [`of`](Self::of) would find a success, which this tells more cheaply.
+    #[inline]
+    pub fn is_success<B>(response: &Response<B>) -> bool {
+        let stamped = response.extensions().get::<Self>();
+        stamped.map_or(response.status().as_u16() < 400, |verdict| verdict.class == Class::Success)
+    }
+
     /// Judges by status and headers alone.
     #[inline]
     pub fn from_head(status: StatusCode, headers: &HeaderMap) -> Self {

@@ -80,8 +80,9 @@ impl<F: Future> Flights<F> {
 
     fn poll_landing(&mut self, pool: &Pool, cx: &mut Context<'_>) -> Poll<Event<F::Output>> {
         for (position, flight) in self.all.iter_mut().enumerate() {
-            let scope = pool.attempt_scope(flight.made, flight.untried, self.is_harmless);
-            if let Poll::Ready(result) = scope.enter(|| flight.future.as_mut().poll(cx)) {
+            let _entered =
+                pool.attempt_scope(flight.made, flight.untried, self.is_harmless).enter();
+            if let Poll::Ready(result) = flight.future.as_mut().poll(cx) {
                 let flight = self.all.remove(position);
                 return Poll::Ready(Event::Landed(flight.index, flight.sent, result));
             }

@@ -6,15 +6,20 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, Class, Error, Resend, Verdict,
-    kit::{Observed, ObservedBody, Replay, ResponseBody, Sent, Snapshot},
+    BoxError, Error, Resend, Verdict,
+    kit::{Keeping, Observed, ObservedBody, Replay, ResponseBody, Sent, Snapshot, loan},
 };
 use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use crate::{Usage, flights::Event, run::Run, service::Shared};
+use crate::{
+    Usage,
+    flights::Event,
+    run::{Attempted, Run},
+    service::Shared,
+};
 
 /// The body of a response from [`Failover`](crate::Failover).
 pub type FailoverBody<B> = Replay<ObservedBody<B, Usage>>;
@@ -32,6 +37,8 @@ pin_project! {
         #[pin]
         attempt: Option<Observed<S::Future, Usage>>,
         first: Option<First<S, B, R>>,
+// Boxed, so that the usual future stays small.
+failure: Option<Box<Attempted<ResBody>>>,
         rest: Option<Pin<Box<dyn Future<Output = Outcome<ResBody>> + Send>>>,
     }
 }
@@ -39,23 +46,74 @@ pin_project! {
 /// What it takes to carry on if the first attempt fails.
 pub(crate) struct First<S, B, R: Resend<B>> {
     pub(crate) shared: Arc<Shared<S>>,
-    pub(crate) snapshot: Snapshot<B, R>,
+    /// `None` if a retry layer will lend its copy.
+    pub(crate) snapshot: Option<Snapshot<B, R>>,
     pub(crate) index: usize,
     pub(crate) sent: Sent,
     pub(crate) untried: u32,
     pub(crate) is_harmless: bool,
 }
 
-impl<S: Service<Request<B>>, B, R: Resend<B>, ResBody: ResponseBody>
-    FailoverFuture<S, B, R, ResBody>
+const DONE: &str = "polled after completion";
+
+impl<S, B, R, ResBody> FailoverFuture<S, B, R, ResBody>
+where
+    S: Service<
+            Request<B>,
+            Response = Response<ResBody>,
+            Error: Into<BoxError> + 'static,
+            Future: Send,
+        >,
+    S: Clone + Send + 'static,
+    R: Resend<B>,
+    B: Body + Send + 'static,
+    ResBody: ResponseBody + Send + 'static,
 {
     #[inline]
     pub(crate) fn first(attempt: Observed<S::Future, Usage>, first: First<S, B, R>) -> Self {
-        Self { attempt: Some(attempt), first: Some(first), rest: None }
+        Self { attempt: Some(attempt), first: Some(first), failure: None, rest: None }
     }
 
-    pub(crate) fn boxed(rest: impl Future<Output = Outcome<ResBody>> + Send + 'static) -> Self {
-        Self { attempt: None, first: None, rest: Some(Box::pin(rest)) }
+    /// For a request that cannot go straight out. `kept` is what has come of `keeping` so far.
+    #[cold]
+    pub(crate) fn unusual(
+        shared: Arc<Shared<S>>,
+        mut request: Request<B>,
+        keeping: Keeping,
+        kept: Poll<Result<Option<Snapshot<B, R>>, Error>>,
+    ) -> Self {
+        if shared.pool.config.hedge {
+            shared.pool.hedges.deposit();
+        }
+        let rest = async move {
+            let snapshot = match kept {
+                Poll::Ready(snapshot) => snapshot?,
+                Poll::Pending => keeping.finish(&mut request).await?,
+            };
+            Run::new(shared, request, snapshot).finish(None).await
+        };
+        Self { attempt: None, first: None, failure: None, rest: Some(Box::pin(rest)) }
+    }
+
+    #[cold]
+    fn poll_rest(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<ResBody>> {
+        let this = self.project();
+        if let Some(first) = this.first {
+            let mut request = match &first.snapshot {
+                Some(snapshot) => snapshot.request(),
+                None => ready!(loan::borrow()),
+            };
+            let First { shared, snapshot, index, sent, .. } = this.first.take().expect(DONE);
+            let landed = Event::Landed(index, sent, *this.failure.take().expect(DONE));
+            *this.rest = Some(Box::pin(async move {
+                let snapshot = match snapshot {
+                    None => Keeping::new(usize::MAX).finish(&mut request).await?,
+                    own => own,
+                };
+                Run::new(shared, request, snapshot).finish(Some(landed)).await
+            }));
+        }
+        this.rest.as_mut().expect(DONE).as_mut().poll(cx)
     }
 }
 
@@ -75,25 +133,22 @@ where
     type Output = Outcome<ResBody>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        const DONE: &str = "polled after completion";
-        let mut this = self.project();
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.as_mut().project();
         if let (Some(attempt), Some(first)) = (this.attempt.as_mut().as_pin_mut(), &this.first) {
             let pool = &first.shared.pool;
-            let scope = pool.attempt_scope(0, first.untried, first.is_harmless);
-            let failure = match ready!(scope.enter(|| attempt.poll(cx))) {
-                Ok(mut response) if Verdict::of(Ok(&response)).class() == Class::Success => {
+            let _entered = pool.attempt_scope(0, first.untried, first.is_harmless).enter();
+            match attempt.poll(cx) {
+                Poll::Ready(Ok(mut response)) if Verdict::is_success(&response) => {
                     pool.members[first.index].sign(&mut response);
                     return Poll::Ready(Ok(response.map(Replay::new)));
                 }
-                failure => failure,
-            };
+                Poll::Ready(failure) => *this.failure = Some(Box::new(failure)),
+                Poll::Pending => return Poll::Pending,
+            }
             this.attempt.set(None);
-            let First { shared, snapshot, index, sent, .. } = this.first.take().expect(DONE);
-            let run = Run::new(shared, snapshot.request(), Some(snapshot));
-            *this.rest = Some(Box::pin(run.finish(Some(Event::Landed(index, sent, failure)))));
         }
-        this.rest.as_mut().expect(DONE).as_mut().poll(cx)
+        self.poll_rest(cx)
     }
 }
 

@@ -95,6 +95,11 @@ where
         mut event: Option<Event<Attempted<ResBody>>>,
     ) -> Result<Response<FailoverBody<ResBody>>, Error> {
         self.standings.take_in(self.effort.ledger().attempts());
+        if !self.flights.is_harmless {
+            self.effort.put_effects_first();
+        }
+        // What has been sent once is sent again only by the rules of a snapshot.
+        self.request.take_if(|_| event.is_some() && self.snapshot.is_none());
         let outlook = loop {
             let carries_on = match event.take() {
                 None => Ok(()),

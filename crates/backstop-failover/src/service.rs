@@ -9,7 +9,7 @@ use std::{
 
 use backstop_core::{
     BoxError, CallKind, Collected, Error, Ledger, Resend,
-    kit::{self, Keeping, Observed, ResponseBody, Sent},
+    kit::{self, Keeping, Observed, ResponseBody, Sent, loan},
 };
 use http::{Request, Response};
 use http_body::Body;
@@ -21,7 +21,6 @@ use crate::{
     FailoverBody, FailoverFuture,
     future::First,
     pool::{Daring, Pick, Pool},
-    run::Run,
 };
 
 /// The service that [`FailoverLayer`](crate::FailoverLayer) makes.
@@ -110,33 +109,31 @@ where
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let shared = self.shared.clone();
         let pool = &shared.pool;
-        if pool.config.hedge {
-            pool.hedges.deposit();
-        }
+        let size = request.body().size_hint().exact();
+        let will_borrow = loan::is_offered::<Self>()
+            && size.is_some_and(|size| size <= pool.config.max_body as u64);
         let mut keeping = Keeping::new(pool.config.max_body);
-        let kept = match keeping.now::<B, R>(&mut request) {
-            Poll::Ready(Ok(Some(snapshot))) => match self.pick_ready(&request) {
-                Some((pick, service)) => {
-                    let untried = pool.allowed(request.extensions().get()) as u32 - 1;
-                    let is_harmless = pool.config.replayable || snapshot.is_harmless();
-                    let sent = Sent::new(&request, kit::now());
-                    let future = Observed::new(service.call(request), pick.usage);
-                    return FailoverFuture::first(
-                        future,
-                        First { shared, snapshot, index: pick.index, sent, untried, is_harmless },
-                    );
-                }
-                None => Poll::Ready(Ok(Some(snapshot))),
+        let snapshot = match will_borrow {
+            true => None,
+            false => match keeping.now::<B, R>(&mut request) {
+                Poll::Ready(Ok(Some(snapshot))) => Some(snapshot),
+                kept => return FailoverFuture::unusual(shared, request, keeping, kept),
             },
-            kept => kept,
         };
-        FailoverFuture::boxed(async move {
-            let snapshot = match kept {
-                Poll::Ready(snapshot) => snapshot?,
-                Poll::Pending => keeping.finish(&mut request).await?,
-            };
-            Run::new(shared, request, snapshot).finish(None).await
-        })
+        let Some((pick, service)) = self.pick_ready(&request) else {
+            let kept = snapshot.map_or(Poll::Pending, |snapshot| Poll::Ready(Ok(Some(snapshot))));
+            return FailoverFuture::unusual(shared, request, keeping, kept);
+        };
+        let first = First {
+            index: pick.index,
+            sent: Sent::new(&request, kit::now()),
+            untried: pool.allowed(request.extensions().get()) as u32 - 1,
+            is_harmless: pool.config.replayable
+                || kit::is_harmless(request.method(), request.extensions()),
+            shared,
+            snapshot,
+        };
+        FailoverFuture::first(Observed::new(service.call(request), pick.usage), first)
     }
 }
 

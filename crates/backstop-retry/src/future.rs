@@ -2,13 +2,13 @@ use std::{
     fmt,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
     time::Duration,
 };
 
 use backstop_core::{
     BoxError, Class, Deadline, Error, Resend, Stop, Verdict,
-    kit::{self, Effort, Latitude, Replay, ResponseBody, Scope, Sent, Snapshot},
+    kit::{self, Effort, Latitude, Replay, ResponseBody, Scope, Sent, Snapshot, loan},
 };
 use http::{Request, Response};
 use pin_project_lite::pin_project;
@@ -37,25 +37,37 @@ pin_project! {
 }
 
 /// What it takes to send a request again.
-pub(crate) struct Resender<S, B, R: Resend<B>> {
-    pub(crate) service: S,
-    pub(crate) policy: Arc<Policy>,
-    pub(crate) snapshot: Option<Snapshot<B, R>>,
-    pub(crate) sent: Sent,
+struct Resender<S, B, R: Resend<B>> {
+    service: S,
+    policy: Arc<Policy>,
+    snapshot: Option<Snapshot<B, R>>,
+    sent: Sent,
 }
 
-impl<S: Service<Request<B>>, B, R: Resend<B>, ResBody> RetryFuture<S, B, R, ResBody> {
+impl<S: Service<Request<B>> + 'static, B, R: Resend<B>, ResBody> RetryFuture<S, B, R, ResBody> {
+    /// Makes the first attempt through `ready`, and keeps `service` for the others.
     #[inline]
-    pub(crate) fn first(first: S::Future, resender: Resender<S, B, R>) -> Self {
-        let attempts = resender.policy.config.attempts;
-        Self { first: Some(first), resender: Some(resender), rest: None, attempts }
+    pub(crate) fn start(
+        ready: &mut S,
+        request: Request<B>,
+        service: S,
+        policy: Arc<Policy>,
+        snapshot: Option<Snapshot<B, R>>,
+    ) -> Self {
+        let sent = Sent::new(&request, kit::now());
+        let offer = loan::offer::<S>(snapshot.is_some());
+        let future = Self {
+            first: Some(ready.call(request)),
+            attempts: policy.config.attempts,
+            resender: Some(Resender { service, policy, snapshot, sent }),
+            rest: None,
+        };
+        drop(offer);
+        future
     }
 
-    pub(crate) fn boxed(
-        attempts: Option<u32>,
-        rest: impl Future<Output = Outcome<ResBody>> + Send + 'static,
-    ) -> Self {
-        Self { first: None, resender: None, rest: Some(Box::pin(rest)), attempts }
+    pub(crate) fn boxed(rest: impl Future<Output = Outcome<ResBody>> + Send + 'static) -> Self {
+        Self { first: None, resender: None, rest: Some(Box::pin(rest)), attempts: None }
     }
 }
 
@@ -80,19 +92,27 @@ where
         let mut this = self.project();
         let mut scope = Scope::current();
         scope.attempts = scope.cap(*this.attempts);
-        scope.enter(|| {
-            if let Some(first) = this.first.as_mut().as_pin_mut() {
-                let failure = match ready!(first.poll(cx)) {
-                    Ok(response) if Verdict::of(Ok(&response)).class() == Class::Success => {
-                        return Poll::Ready(Ok(response.map(Replay::new)));
-                    }
-                    failure => failure.map_err(Error::wrap),
-                };
-                this.first.set(None);
-                *this.rest = Some(Box::pin(this.resender.take().expect(DONE).carry_on(failure)));
+        let _entered = scope.enter();
+        while let Some(first) = this.first.as_mut().as_pin_mut() {
+            match first.poll(cx) {
+                Poll::Ready(Ok(response)) if Verdict::is_success(&response) => {
+                    return Poll::Ready(Ok(response.map(Replay::new)));
+                }
+                Poll::Ready(failure) => {
+                    this.first.set(None);
+                    let resender = this.resender.take().expect(DONE);
+                    *this.rest = Some(Box::pin(resender.carry_on(failure.map_err(Error::wrap))));
+                }
+                Poll::Pending if loan::is_wanted() => loan::lend(
+                    this.resender
+                        .as_ref()
+                        .and_then(|resender| resender.snapshot.as_ref())
+                        .map(Snapshot::request),
+                ),
+                Poll::Pending => return Poll::Pending,
             }
-            this.rest.as_mut().expect(DONE).as_mut().poll(cx)
-        })
+        }
+        this.rest.as_mut().expect(DONE).as_mut().poll(cx)
     }
 }
 

@@ -8,13 +8,14 @@ use std::{
 
 use backstop_core::{
     BoxError, Budget, Cloned, Collected, ConfigError, Error, Resend,
-    kit::{self, Keeping, Replay, ResponseBody, Sent},
+    kit::{Keeping, Replay, ResponseBody},
 };
 use http::{Request, Response};
+use http_body::Body;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{RetryFuture, future::Resender, policy::Policy};
+use crate::{RetryFuture, policy::Policy};
 
 backstop_core::config! {
     /// The settings of a [`RetryLayer`].
@@ -125,7 +126,7 @@ where
         >,
     S: Clone + Send + 'static,
     R: Resend<B>,
-    B: Send + 'static,
+    B: Body + Send + 'static,
     ResBody: ResponseBody + Send + 'static,
 {
     type Response = Response<Replay<ResBody>>;
@@ -144,26 +145,14 @@ where
         let (service, policy) = (self.inner.clone(), self.policy.clone());
         match keeping.now(&mut request) {
             Poll::Ready(Ok(snapshot)) => {
-                let sent = Sent::new(&request, kit::now());
-                RetryFuture::first(
-                    self.inner.call(request),
-                    Resender { service, policy, snapshot, sent },
-                )
+                RetryFuture::start(&mut self.inner, request, service, policy, snapshot)
             }
-            Poll::Ready(Err(error)) => {
-                RetryFuture::boxed(policy.config.attempts, async { Err(error) })
-            }
+            Poll::Ready(Err(error)) => RetryFuture::boxed(async { Err(error) }),
             Poll::Pending => {
-                let mut service = mem::replace(&mut self.inner, service);
-                RetryFuture::boxed(policy.config.attempts, async move {
+                let mut ready = mem::replace(&mut self.inner, service.clone());
+                RetryFuture::boxed(async move {
                     let snapshot = keeping.finish(&mut request).await?;
-                    let sent = Sent::new(&request, kit::now());
-                    let first = service.call(request);
-                    RetryFuture::<S, B, R, ResBody>::first(
-                        first,
-                        Resender { service, policy, snapshot, sent },
-                    )
-                    .await
+                    Self::Future::start(&mut ready, request, service, policy, snapshot).await
                 })
             }
         }

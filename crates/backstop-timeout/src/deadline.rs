@@ -89,14 +89,15 @@ where
             blames_until: Some(kit::after(now, self.half)),
         };
         let expiry = sooner(ours, request.extensions().get().map(|&Deadline(at)| at));
-        let inner = if self.is_inner_ready && now < expiry.at {
-            Some(Call::Made { future: kit::with_now(now, || self.inner.call(request)) })
-        } else {
-            // Its reservation, or its place in a queue, goes with the request.
-            let fresh = self.inner.clone();
-            let inner = mem::replace(&mut self.inner, fresh);
-            (now < expiry.at).then(|| Call::when_ready(inner, request))
-        };
+        if self.is_inner_ready && now < expiry.at {
+            let _lent = kit::lend_now(now);
+            let inner = Some(Call::Made { future: self.inner.call(request) });
+            return DeadlineFuture { inner, expiry, timer: Timer::default() };
+        }
+        // Its reservation, or its place in a queue, goes with the request.
+        let fresh = self.inner.clone();
+        let inner = mem::replace(&mut self.inner, fresh);
+        let inner = (now < expiry.at).then(|| Call::when_ready(inner, request));
         DeadlineFuture { inner, expiry, timer: Timer::default() }
     }
 }
@@ -134,11 +135,15 @@ where
             let mut scope = Scope::current();
             let expiry = sooner(*this.expiry, scope.expiry.map(|outer| outer.at));
             scope.expiry = Some(expiry);
-            match timer::covers(expiry.at, || scope.enter(|| inner.poll(cx))) {
-                (Poll::Ready(result), _) => return Poll::Ready(result.map_err(Error::wrap)),
-                (Poll::Pending, true) => return Poll::Pending,
-                (Poll::Pending, false) => ready!(this.timer.poll_until(expiry.at, cx)),
+            let _entered = scope.enter();
+            timer::forget_armed();
+            if let Poll::Ready(result) = inner.poll(cx) {
+                return Poll::Ready(result.map_err(Error::wrap));
             }
+            if timer::is_armed_by(expiry.at) {
+                return Poll::Pending;
+            }
+            ready!(this.timer.poll_until(expiry.at, cx));
             this.inner.set(None);
         }
         tracing::debug!("the deadline passed");

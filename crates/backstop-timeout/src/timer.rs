@@ -19,12 +19,16 @@ thread_local! {
     static ARMED: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-/// Runs `poll`, and tells whether it left a timer armed that is due by `at`.
+/// Call this before the poll that [`is_armed_by`] is to tell of.
 #[inline]
-pub(crate) fn covers<T>(at: Instant, poll: impl FnOnce() -> T) -> (T, bool) {
+pub(crate) fn forget_armed() {
     ARMED.set(None);
-    let result = poll();
-    (result, ARMED.get().is_some_and(|due| due <= at))
+}
+
+/// Whether the last poll left a timer armed that is due by `at`.
+#[inline]
+pub(crate) fn is_armed_by(at: Instant) -> bool {
+    ARMED.get().is_some_and(|due| due <= at)
 }
 
 pin_project! {

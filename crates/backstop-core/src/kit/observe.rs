@@ -46,6 +46,26 @@ impl<O: Observer> Watch<O> {
             observer.end(end);
         }
     }
+
+    #[inline]
+    fn head<B: Body>(&mut self, response: &Response<B>) -> Option<Progress> {
+        let observer = self.0.as_mut()?;
+        if !Verdict::is_success(response) {
+            self.end(End::Failure(Verdict::of(Ok(response)), None));
+            return None;
+        }
+        observer.output();
+        if response.body().is_end_stream() {
+            self.end(End::Success);
+        }
+        response.extensions().get().cloned()
+    }
+
+    #[cold]
+    fn fail(&mut self, error: Error) -> Error {
+        self.end(End::Failure(error.verdict(), Some(error.kind())));
+        error
+    }
 }
 
 impl<O: Observer> Drop for Watch<O> {
@@ -91,29 +111,15 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let watch = this.watch;
-        let response = match ready!(this.future.poll(cx)) {
-            Ok(response) => response,
-            Err(error) => {
-                let error = Error::wrap(error);
-                watch.end(End::Failure(error.verdict(), Some(error.kind())));
-                return Poll::Ready(Err(error));
+        match this.future.poll(cx) {
+            Poll::Ready(Ok(response)) => {
+                let progress = watch.head(&response);
+                let watch = Watch(watch.0.take());
+                Poll::Ready(Ok(response.map(|inner| ObservedBody { inner, progress, watch })))
             }
-        };
-        let mut progress = None;
-        if let Some(observer) = &mut watch.0 {
-            let verdict = Verdict::of(Ok(&response));
-            if verdict.class() != Class::Success {
-                watch.end(End::Failure(verdict, None));
-            } else {
-                observer.output();
-                progress = response.extensions().get().cloned();
-                if response.body().is_end_stream() {
-                    watch.end(End::Success);
-                }
-            }
+            Poll::Ready(Err(error)) => Poll::Ready(Err(watch.fail(Error::wrap(error)))),
+            Poll::Pending => Poll::Pending,
         }
-        let watch = Watch(watch.0.take());
-        Poll::Ready(Ok(response.map(|inner| ObservedBody { inner, progress, watch })))
     }
 }
 
@@ -136,14 +142,20 @@ impl<B: ResponseBody, O: Observer> Body for ObservedBody<B, O> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let frame = ready!(Pin::new(&mut self.inner).poll_frame(cx).map_err(Error::wrap_body));
-        match &frame {
-            Some(Err(error)) => self.watch.end(End::Failure(error.verdict(), Some(error.kind()))),
-            // Readers need not poll again once the body says that it has ended.
-            Some(Ok(_)) if !self.inner.is_end_stream() => {}
-            _ => self.watch.end(End::Success),
-        }
-        Poll::Ready(frame)
+        Poll::Ready(match ready!(Pin::new(&mut self.inner).poll_frame(cx)) {
+            Some(Ok(frame)) => {
+                // Readers need not poll again once the body says that it has ended.
+                if self.watch.0.is_some() && self.inner.is_end_stream() {
+                    self.watch.end(End::Success);
+                }
+                Some(Ok(frame))
+            }
+            Some(Err(error)) => Some(Err(self.watch.fail(Error::wrap_body(error)))),
+            None => {
+                self.watch.end(End::Success);
+                None
+            }
+        })
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-use std::{cell::Cell, thread::LocalKey};
+use std::{cell::Cell, marker::PhantomData, thread::LocalKey};
 
 use tokio::time::Instant;
 
@@ -43,10 +43,10 @@ impl Scope {
         SCOPE.get()
     }
 
-    /// Runs `poll` in this scope.
+    /// Makes this the current scope while the guard lives.
     #[inline]
-    pub fn enter<T>(self, poll: impl FnOnce() -> T) -> T {
-        with(&SCOPE, self, poll)
+    pub fn enter(self) -> Entered<Self> {
+        Entered::new(&SCOPE, self)
     }
 
     /// The lower of the cap in force and a layer's own, where either is set.
@@ -66,21 +66,25 @@ impl Scope {
     }
 }
 
-#[inline]
-pub(super) fn with<V: Copy, T>(
+/// Restores a thread's value when it is dropped. It cannot be held across an `await`.
+#[derive(Debug)]
+#[must_use]
+pub struct Entered<V: Copy + 'static> {
     key: &'static LocalKey<Cell<V>>,
-    value: V,
-    run: impl FnOnce() -> T,
-) -> T {
-    struct Restore<V: Copy + 'static>(&'static LocalKey<Cell<V>>, V);
+    before: V,
+    not_send: PhantomData<*const ()>,
+}
 
-    impl<V: Copy> Drop for Restore<V> {
-        #[inline]
-        fn drop(&mut self) {
-            self.0.set(self.1);
-        }
+impl<V: Copy> Entered<V> {
+    #[inline]
+    pub(super) fn new(key: &'static LocalKey<Cell<V>>, value: V) -> Self {
+        Self { key, before: key.replace(value), not_send: PhantomData }
     }
+}
 
-    let _restore = Restore(key, key.replace(value));
-    run()
+impl<V: Copy> Drop for Entered<V> {
+    #[inline]
+    fn drop(&mut self) {
+        self.key.set(self.before);
+    }
 }

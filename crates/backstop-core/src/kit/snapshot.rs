@@ -7,6 +7,7 @@ use std::{
 };
 
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version, header};
+use http_body::Body;
 
 use super::Gather;
 use crate::{Error, Ledger, Replayable, Resend};
@@ -20,6 +21,12 @@ pub enum Latitude {
     SameEndpoint,
     /// Nowhere.
     Nowhere,
+}
+
+/// Whether sending a request twice is known to do no harm.
+#[inline]
+pub fn is_harmless(method: &Method, extensions: &Extensions) -> bool {
+    method.is_idempotent() || extensions.get::<Replayable>().is_some()
 }
 
 /// A request on its way to having a [`Snapshot`] taken.
@@ -39,7 +46,7 @@ impl Keeping {
     ///
     /// There is no snapshot of a request whose body cannot be kept.
     #[inline]
-    pub fn now<B, R: Resend<B>>(
+    pub fn now<B: Body, R: Resend<B>>(
         &mut self,
         request: &mut Request<B>,
     ) -> Poll<Result<Option<Snapshot<B, R>>, Error>> {
@@ -47,7 +54,7 @@ impl Keeping {
     }
 
     /// Waits for the body, and takes the snapshot.
-    pub async fn finish<B, R: Resend<B>>(
+    pub async fn finish<B: Body, R: Resend<B>>(
         mut self,
         request: &mut Request<B>,
     ) -> Result<Option<Snapshot<B, R>>, Error> {
@@ -55,15 +62,16 @@ impl Keeping {
     }
 
     #[inline]
-    fn poll<B, R: Resend<B>>(
+    fn poll<B: Body, R: Resend<B>>(
         &mut self,
         request: &mut Request<B>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Snapshot<B, R>>, Error>> {
         let headers = request.headers();
-        let declared = headers.get(header::CONTENT_LENGTH);
-        let declared = declared.and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
-        if declared > Some(self.cap as u64) || headers.contains_key(header::TRAILER) {
+        let declared = || headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse::<u64>().ok();
+        if request.body().size_hint().exact().or_else(declared) > Some(self.cap as u64)
+            || headers.contains_key(header::TRAILER)
+        {
             return Poll::Ready(Ok(None));
         }
         R::poll_keep(request.body_mut(), &mut self.read, self.cap, cx).map_ok(|kept| {
@@ -113,7 +121,7 @@ impl<B, R: Resend<B>> Snapshot<B, R> {
 
     /// Whether sending the request twice is known to do no harm.
     pub fn is_harmless(&self) -> bool {
-        self.method.is_idempotent() || self.extensions.get::<Replayable>().is_some()
+        is_harmless(&self.method, &self.extensions)
     }
 
     /// Whether the request has an `Idempotency-Key`.

@@ -2,7 +2,7 @@ use std::{cell::Cell, time::Duration};
 
 use tokio::time::Instant;
 
-use super::scope::with;
+use super::Entered;
 
 /// Stands for "never", and is far from overflowing an `Instant`.
 const FAR: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
@@ -17,10 +17,11 @@ pub fn now() -> Instant {
     NOW.get().unwrap_or_else(Instant::now)
 }
 
-/// Lends a clock reading to the `Service::call`s that `call` makes, so a stack reads it once.
+/// Lends a clock reading to the `Service::call`s that are made while the guard lives, so that a
+/// stack reads the clock once.
 #[inline]
-pub fn with_now<T>(now: Instant, call: impl FnOnce() -> T) -> T {
-    with(&NOW, Some(now), call)
+pub fn lend_now(now: Instant) -> Entered<Option<Instant>> {
+    Entered::new(&NOW, Some(now))
 }
 
 /// `start + wait`, where an enormous wait means 30 years.

@@ -146,7 +146,12 @@ async fn a_wait_beyond_the_deadline_is_refused_at_once() {
     let (start, mut scope) = (Instant::now(), Scope::current());
     scope.expiry = Some(Expiry { at: start + 6 * SECOND, blames_until: None });
     let mut call = pin!(service.oneshot(get("/")));
-    let error = poll_fn(|cx| scope.enter(|| call.as_mut().poll(cx))).await.unwrap_err();
+    let error = poll_fn(|cx| {
+        let _entered = scope.enter();
+        call.as_mut().poll(cx)
+    })
+    .await
+    .unwrap_err();
     assert_eq!((error.kind(), start.elapsed()), (ErrorKind::CoolingDown, Duration::ZERO));
 }
 

@@ -95,7 +95,8 @@ impl Rig {
         let mut scope = Scope::current();
         scope.queues_above = true;
         let mut cx = std::task::Context::from_waker(std::task::Waker::noop());
-        let std::task::Poll::Ready(outcome) = scope.enter(|| call.as_mut().poll(&mut cx)) else {
+        let _entered = scope.enter();
+        let std::task::Poll::Ready(outcome) = call.as_mut().poll(&mut cx) else {
             return None;
         };
         let error = outcome.unwrap_err();

@@ -76,7 +76,10 @@ async fn a_share_leaves_time_for_another_endpoint_if_there_is_one() {
         let mut call = pin!((deadline(100), timeout).layer(mute()).oneshot(request()));
         let mut scope = Scope::current();
         scope.is_last_chance = is_last_chance;
-        let call = poll_fn(|cx| scope.enter(|| call.as_mut().poll(cx)));
+        let call = poll_fn(|cx| {
+            let _entered = scope.enter();
+            call.as_mut().poll(cx)
+        });
         assert_eq!(expiry(call).await, (kind, Class::Transient, secs(after)));
     }
 }
