@@ -21,12 +21,15 @@ use parking_lot::Mutex;
 use server::Server;
 use tokio::{
     task::JoinSet,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tower::{Layer, ServiceExt};
 
 const REPLICAS: usize = 8;
 const WAITS: usize = 500;
+
+/// The run fails if a link does not come up, or a wait does not arrive, within this.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The provider starts a pause once in each period, and its answers take `LATENCY` to arrive.
 const PERIODS: u32 = 20;
@@ -62,7 +65,9 @@ async fn replicas(server: &Server, namespace: &str) -> (Vec<Gate>, Vec<Fleet>) {
         let fleet = Fleet::builder(server.url()).namespace(namespace).start();
         let (gate, fleet) = (Gate::new("primary"), fleet.expect("the settings are valid"));
         fleet.share([gate.clone()]);
+        let start = Instant::now();
         while fleet.link().state != LinkState::Up {
+            assert!(start.elapsed() < PATIENCE, "the link is {}", fleet.link());
             sleep(Duration::from_millis(1)).await;
         }
         replicas.push((gate, fleet));
@@ -77,10 +82,11 @@ async fn spread_times(server: &Server) -> Vec<Duration> {
     for wait in 0..WAITS {
         let (partition, start) = (Partition(wait as u64), Instant::now());
         let changes: Vec<_> = gates.iter().map(Gate::subscribe).collect();
-        gates[wait % REPLICAS].cool(partition, start + PAUSE);
+        gates[wait % REPLICAS].cool(partition, start + PATIENCE);
         for (gate, mut changes) in gates.iter().zip(changes) {
             while gate.cooling_until(partition, start).is_none() {
-                changes.recv().await.expect("few changes come at once");
+                let change = timeout(PATIENCE, changes.recv()).await.expect("the wait arrives");
+                change.expect("few changes come at once");
             }
         }
         times.push(start.elapsed());
