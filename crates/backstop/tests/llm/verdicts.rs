@@ -1,0 +1,227 @@
+use std::time::Duration;
+
+use backstop::Class::{self, *};
+use backstop_test::Reply;
+use serde_json::{Value, json};
+
+use crate::{CHAT, chunk, complaint, events, reply, wire::judge};
+
+const GEMINI: &str = "/v1beta/models/m:generateContent";
+
+#[track_caller]
+fn expect(class: Class, path: &str, request: Value, reply: Reply) -> impl Future<Output = ()> {
+    let line = std::panic::Location::caller().line();
+    async move { assert_eq!(judge(path, request, reply).await.0.class(), class, "line {line}") }
+}
+
+fn completion(message: Value, finish: &str) -> Reply {
+    reply(200, json!({"choices": [{"index": 0, "message": message, "finish_reason": finish}]}))
+}
+
+fn streamed() -> Value {
+    json!({"stream": true})
+}
+
+fn text(index: u32, text: &str) -> Value {
+    chunk(index, json!({"content": text}), None)
+}
+
+fn finish(index: u32, reason: &str) -> Value {
+    chunk(index, json!({}), Some(reason))
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_only_looks_empty_is_a_success() {
+    for message in [
+        json!({"content": null, "refusal": "No."}),
+        json!({"content": "", "reasoning": "Hm."}),
+        json!({"content": null, "audio": {"id": "a", "data": "AAAA"}}),
+        json!({"content": null, "function_call": {"name": "f"}}),
+        json!({"content": [{"type": "text", "text": "Hi"}]}),
+    ] {
+        expect(Success, CHAT, json!({}), completion(message.clone(), "stop")).await;
+        expect(Success, CHAT, streamed(), events([chunk(0, message, None), finish(0, "stop")]))
+            .await;
+    }
+    for (path, body) in [
+        (GEMINI, json!({"candidates": [{"finishReason": "MAX_TOKENS"}]})),
+        (
+            GEMINI,
+            json!({"candidates": [{"content": {"parts": [{"functionCall": {"name": "f"}}]}, "finishReason": "STOP"}]}),
+        ),
+        (
+            "/model/m/converse",
+            json!({"output": {"message": {"content": [{"toolUse": {"name": "f"}}]}}, "stopReason": "tool_use"}),
+        ),
+        (
+            "/model/m/converse",
+            json!({"output": {"message": {"content": []}}, "stopReason": "guardrail_intervened"}),
+        ),
+        (
+            "/v1/responses",
+            json!({"status": "completed", "error": null, "output": [{"type": "reasoning", "summary": []}]}),
+        ),
+        ("/v1/responses", json!({"status": "incomplete", "output": []})),
+        ("/v1/messages", json!({"content": [], "stop_reason": "refusal"})),
+    ] {
+        expect(Success, path, json!({}), reply(200, body)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn blank_output_is_invalid_unless_stop_sequences_explain_it() {
+    for blank in ["", " \n\t", "\u{a0}"] {
+        let whole = completion(json!({"content": blank, "tool_calls": []}), "stop");
+        let stream = events([text(0, blank), finish(0, "stop"), json!("[DONE]")]);
+        expect(Invalid, CHAT, json!({"stop": []}), whole.clone()).await;
+        expect(Invalid, CHAT, json!({"stream": true, "stop": null}), stream.clone()).await;
+        expect(Success, CHAT, json!({"stop": "\n"}), whole).await;
+        expect(Success, CHAT, json!({"stream": true, "stop": ["\n"]}), stream).await;
+    }
+    for path in [
+        CHAT,
+        GEMINI,
+        "/v1/responses",
+        "/v1/messages",
+        "/v1/embeddings",
+        "/model/m/converse",
+        "/api/chat",
+    ] {
+        for body in ["", "{}", "null", "[]", r#"{"choices":[{"message":{"content":"cut"#] {
+            expect(Invalid, path, json!({"stream": false}), Reply::body(200, body)).await;
+        }
+    }
+    expect(
+        Invalid,
+        "/v1/embeddings",
+        json!({}),
+        reply(200, json!({"data": [{"embedding": [1]}, {"embedding": []}]})),
+    )
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_is_whole_only_when_each_choice_has_finished() {
+    let two = json!({"stream": true, "n": 2});
+    let begun = || [text(0, "A"), text(1, "B"), finish(0, "stop")].into_iter();
+    expect(Success, CHAT, two.clone(), events(begun().chain([finish(1, "length")]))).await;
+    expect(BrokenStream, CHAT, two.clone(), events(begun().chain([json!("[DONE]")]))).await;
+    expect(
+        BrokenStream,
+        CHAT,
+        two.clone(),
+        events([text(0, "A"), finish(0, "stop"), text(1, "B")]),
+    )
+    .await;
+    // A server may ignore `n`.
+    expect(Success, CHAT, two, events([text(0, "A"), finish(0, "stop")])).await;
+    expect(BrokenStream, CHAT, streamed(), events([text(0, "A"), json!("[DONE]")])).await;
+    expect(Invalid, CHAT, streamed(), events([json!("[DONE]")])).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finish_reason_alone_does_not_commit() {
+    expect(
+        Transient,
+        CHAT,
+        streamed(),
+        events([finish(0, "length"), json!({"error": {"message": "x"}})]),
+    )
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_is_found_in_any_event_and_never_in_generated_text() {
+    for bad in [
+        json!({"choices": [{"delta": {"content": "x"}}], "error": {"message": "x"}}),
+        json!({"choices": [{"delta": {"content": "x"}, "error": {"code": 502}}]}),
+        json!({"choices": [], "x_groq": {"error": "over capacity"}}),
+        json!({"object": "error", "message": "x"}),
+        chunk(0, json!({"content": "x"}), Some("error")),
+        json!(r#"{"choices": [{"delta": {"content": "x"}, "finish_reason" : "error"}]}"#),
+        json!(r#"{"choices":[{"delta":{"content":"cut"#),
+    ] {
+        expect(BrokenStream, CHAT, streamed(), events([text(0, "A"), bad, finish(0, "stop")]))
+            .await;
+    }
+    let quoted = text(0, r#"{"error":{"code":500},"finish_reason":"error"}"#);
+    expect(Success, CHAT, streamed(), events([quoted.clone(), quoted, finish(0, "stop")])).await;
+    let old = Reply::body(
+        200,
+        "error: {\"code\":400,\"message\":\"the request exceeds the available context size\"}\n\n",
+    );
+    expect(Unsuitable, CHAT, streamed(), old).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_gets_one_verdict_with_its_status_or_inside_a_200() {
+    for (class, status, code, message) in [
+        (Unusable, 429, "project_spend_limit_exceeded", ""),
+        (Unusable, 400, "", "You have reached your specified API usage limits."),
+        (Unusable, 400, "FAILED_PRECONDITION", "User location is not supported."),
+        (Unusable, 400, "", "Model Not Exist"),
+        (Unusable, 403, "unsupported_country_region_territory", ""),
+        (Unusable, 403, "", "Forbidden"),
+        (Unsuitable, 402, "", "This request requires more credits, or fewer max_tokens."),
+        (Unsuitable, 413, "rate_limit_exceeded", "Request too large for model"),
+        (Unsuitable, 400, "", "input length and max_tokens exceed context limit"),
+        (Unsuitable, 400, "unsupported_parameter", ""),
+        (Unsuitable, 401, "", "Missing scopes: api.responses.write"),
+        (Unsuitable, 501, "", ""),
+        (Unsuitable, 498, "", ""),
+        (CallerError, 400, "string_above_max_length", "Input is too long."),
+        (Throttled, 503, "slow_down", ""),
+        (Transient, 424, "", ""),
+    ] {
+        let error = json!({"error": {"code": status, "type": code, "message": message}});
+        for answer in [
+            reply(status, error.clone()),
+            reply(status, json!([error])),
+            reply(200, error.clone()),
+            events([error.clone()]),
+        ] {
+            assert_eq!(judge(CHAT, json!({}), answer).await.0.class(), class, "{error}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_in_a_streams_prose_is_read() {
+    for (prose, millis) in [
+        ("Please try again in 2s.", 2000),
+        ("Try again in 1.5 seconds", 1500),
+        ("try again in 20ms. Visit", 20),
+    ] {
+        let error = json!({"type": "error", "code": "rate_limit_exceeded", "message": prose});
+        let (verdict, _) = judge("/v1/responses", streamed(), events([error])).await;
+        assert_eq!(
+            (verdict.class(), verdict.wait()),
+            (Throttled, Some(Duration::from_millis(millis)))
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_cannot_be_judged_passes_untouched() {
+    let bytes = || Reply::body(200, &b"\x1f\x8b\x00"[..]);
+    for (path, answer) in [
+        (CHAT, bytes().header("content-encoding", "gzip")),
+        (
+            "/model/m/converse-stream",
+            bytes().header("content-type", "application/vnd.amazon.eventstream"),
+        ),
+        ("/v1/audio/speech", bytes()),
+        ("/v1/threads/t/messages", bytes()),
+    ] {
+        let (verdict, received) = judge(path, json!({}), answer).await;
+        assert_eq!((verdict.class(), &*received), (Success, &b"\x1f\x8b\x00"[..]), "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_no_answer_is_no_success() {
+    expect(Unusable, CHAT, json!({}), Reply::body(302, "").header("location", "/login")).await;
+    expect(Unusable, CHAT, json!({}), complaint(500, "", "").header("x-should-retry", "false"))
+        .await;
+    expect(Unsuitable, CHAT, streamed(), completion(json!({"content": "Hi"}), "stop")).await;
+}
