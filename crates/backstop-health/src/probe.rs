@@ -159,7 +159,7 @@ where
         )
     });
     let result = match (verdict.class(), result) {
-        (Class::Success, Ok(response)) if response.status().is_success() => {
+        (Class::Success, Ok(response)) if !response.status().is_redirection() => {
             let mut body = Replay::new(response.into_body());
             poll_fn(|cx| body.poll_fill(MAX_BODY, cx)).await;
             if body.take_error().is_some() { ProbeResult::Failed } else { ProbeResult::Passed }
