@@ -69,7 +69,8 @@ impl Rules for LlmRules {
                 analysis.map(|analysis| &analysis.settings),
                 self.upstream
                     .clone()
-                    .filter(|upstream| upstream.has_siblings && operation.api != Some(Api::Chat)),
+                    .filter(|upstream| // A file's content is its uploader's, and says nothing of who holds what.
+upstream.has_siblings && operation.api != Some(Api::Chat) && !request.uri().path().ends_with("/content")),
             ),
             asked: Asked {
                 operation,

@@ -3,6 +3,7 @@
 mod chat;
 mod incidents;
 mod probes;
+mod real;
 mod requests;
 mod routing;
 mod settings;

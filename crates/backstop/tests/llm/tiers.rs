@@ -4,7 +4,7 @@ use backstop_test::post_json;
 use crate::*;
 
 fn tiered() -> ClientBuilder {
-    let a = open("a").also(Dialect::Gemini);
+    let a = Provider::openai("http://a").also(Dialect::Gemini);
     builder([a, provider("b").limit_field(LimitField::MaxCompletionTokens)]).tiers(Tiers {
         simple: Chain::default()
             .endpoint_with("a", "mini")
