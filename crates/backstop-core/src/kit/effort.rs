@@ -23,6 +23,8 @@ pub struct Effort<B> {
 struct Failure<B> {
     rank: (bool, u8),
     wait_ends: Option<Instant>,
+    /// Where in the ledger its attempt is, unless it is a refusal.
+    entry: Option<usize>,
     outcome: Outcome<B>,
 }
 
@@ -123,6 +125,7 @@ impl<B: ResponseBody> Effort<B> {
         let logged = inner.attempts.get(sent.earlier..).unwrap_or_default();
         let refusal = own.error().filter(|kind| kind.is_refusal() && logged.is_empty());
         let attempts = Arc::make_mut(&mut self.ledger.attempts);
+        let (known, status) = (attempts.len(), own.status());
         if !logged.is_empty() {
             attempts.extend(logged.iter().cloned().map(|mut attempt| {
                 attempt.endpoint = endpoint.cloned().or(attempt.endpoint);
@@ -135,7 +138,18 @@ impl<B: ResponseBody> Effort<B> {
             self.ledger.skipped = inner.skipped;
         }
 
+        let (before, added) = self.ledger.attempts.split_at(known);
+        let entry =
+            added.iter().rposition(|new| (new.verdict(), new.status()) == (verdict, status));
+        let is_parked_since = |best: &Failure<B>| {
+            let parks = |old: &Attempt, new: &Attempt| {
+                new.verdict().parks_endpoint() && new.endpoint == old.endpoint
+            };
+            best.entry.is_some_and(|at| added.iter().any(|new| parks(&before[at], new)))
+        };
         let is_better = |best: &Failure<B>| match rank.cmp(&best.rank) {
+            // An endpoint's "try again" is no longer true once its key has been refused.
+            _ if rank.0 <= best.rank.0 && is_parked_since(best) => true,
             // A wait that has been sat out must not hide the one that the server states now.
             _ if rank.0 <= best.rank.0
                 && refusal.is_none()
@@ -153,7 +167,8 @@ impl<B: ResponseBody> Effort<B> {
         };
         if self.best.as_ref().is_none_or(is_better) {
             let outcome = result.map(|response| response.map(Replay::new));
-            self.best = Some(Failure { rank, wait_ends, outcome });
+            self.best =
+                Some(Failure { rank, wait_ends, entry: entry.map(|at| known + at), outcome });
         }
         let outlook = match inner.next {
             Next::Unknown => Ok(verdict),
