@@ -97,6 +97,11 @@ pub(super) const MARKERS: &[(Sign, &[u16], Cause)] = &[
     (Phrase("no endpoints found that"),                      &[404],      Unsupported), // OpenRouter
     (Phrase("input is not supported"),                       &[500],      Unsupported), // llama.cpp
     (Phrase("requires --jinja"),                             &[500],      Unsupported), // llama.cpp
+    (Phrase("failed to parse tools"),                        &[500],      Unsupported), // llama.cpp
+    (Phrase("failed to parse messages"),                     &[500],      Unsupported), // llama.cpp
+    (Phrase("' is required"),                                &[500],      Unsupported), // llama.cpp
+    (Phrase("[json.exception."),                             &[500],      Unsupported), // llama.cpp
+    (Phrase("jinja exception"),                              &[500],      Unsupported), // llama.cpp
     (Status,                                                 &[498],      Unsupported), // Groq's flex tier
 
     (Code("rate_limit_exceeded"),                            ANY,         RateLimit),   // OpenAI, Groq

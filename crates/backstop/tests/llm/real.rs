@@ -21,9 +21,8 @@ async fn an_overflow_fails_over_to_the_larger_context_in_every_api() {
     let client = builder([server("small"), server("large")]).build().unwrap();
     for path in [CHAT, "/v1/messages", "/v1/responses"] {
         for stream in [false, true] {
-            for (words, expected) in [(1, "small"), (700, "large")] {
-                let turns =
-                    json!([{"role": "user", "content": "word ".repeat(words) + "\nSay hello."}]);
+            for (sentences, expected) in [(1, "small"), (140, "large")] {
+                let turns = json!([{"role": "user", "content": "The sky is blue. ".repeat(sentences) + "What colour is the sky?"}]);
                 let body = match path {
                     "/v1/responses" => {
                         json!({"input": turns, "max_output_tokens": 16, "temperature": 0, "stream": stream})
@@ -35,7 +34,7 @@ async fn an_overflow_fails_over_to_the_larger_context_in_every_api() {
                 let response = post(&client, path, body).await.unwrap();
                 let seen = (response.status().as_u16(), backstop::served_by(&response));
                 println!(
-                    "{path} stream={stream} words={words}: {seen:?} {:?}",
+                    "{path} stream={stream} sentences={sentences}: {seen:?} {:?}",
                     response.extensions().get::<backstop::Ledger>().map(ToString::to_string)
                 );
                 assert_eq!(seen, (200, Some(expected)));

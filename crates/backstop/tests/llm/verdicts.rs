@@ -167,6 +167,7 @@ async fn an_error_gets_one_verdict_with_its_status_or_inside_a_200() {
         (Unsuitable, 400, "", "input length and max_tokens exceed context limit"),
         (Unsuitable, 400, "unsupported_parameter", ""),
         (Unsuitable, 401, "", "Missing scopes: api.responses.write"),
+        (Unsuitable, 500, "server_error", "Failed to parse tools: Missing tool function"),
         (Unsuitable, 501, "", ""),
         (Unsuitable, 498, "", ""),
         (CallerError, 400, "string_above_max_length", "Input is too long."),
