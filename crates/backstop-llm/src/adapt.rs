@@ -1,5 +1,5 @@
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
 };
 
@@ -102,6 +102,9 @@ impl Upstream {
             head.headers
                 .entry("anthropic-version")
                 .or_insert(const { HeaderValue::from_static("2023-06-01") });
+        }
+        if analysis.is_stream && self.memory.hangs_up_after_streams.load(Relaxed) {
+            head.headers.insert(header::CONNECTION, const { HeaderValue::from_static("close") });
         }
         Ok(Request::from_parts(head, body))
     }

@@ -9,7 +9,10 @@ mod markers;
 mod others;
 mod responses;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use backstop_core::Class;
 use backstop_validate::{Event, Flaw, Format, Judge, Plan, Rules, Signal};
@@ -151,6 +154,11 @@ impl Judge for LlmJudge {
     }
 
     fn head(&mut self, head: &Parts) -> Result<Plan, Flaw> {
+        if let Some(upstream) = &self.0.asked.upstream
+            && head.headers.get(header::SERVER).is_some_and(|name| name == "llama.cpp")
+        {
+            upstream.memory.hangs_up_after_streams.store(true, Relaxed);
+        }
         if !head.status.is_success() {
             return Ok(Plan::Body);
         }

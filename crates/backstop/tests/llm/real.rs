@@ -39,8 +39,6 @@ async fn an_overflow_fails_over_to_the_larger_context_in_every_api() {
                 );
                 assert_eq!(seen, (200, Some(expected)));
                 assert!(read_body(response).await.error.is_none());
-                // llama.cpp hangs up after a stream, unannounced. The pool needs a moment to see it.
-                tokio::time::sleep(std::time::Duration::from_millis(200)).await;
             }
         }
     }

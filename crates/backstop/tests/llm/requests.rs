@@ -248,3 +248,15 @@ async fn a_large_prompt_fails_over_whole() {
     body["model"] = "model-b".into();
     assert!(b.last_call().unwrap().json() == body);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_that_streamed_from_llama_cpp_is_not_used_again() {
+    for (server, expected) in [("llama.cpp", Some("close")), ("nginx", None)] {
+        let (client, a, _) = pair();
+        a.always(Reply::ok().header("server", server));
+        for stream in [false, true, false] {
+            post(&client, CHAT, json!({"stream": stream})).await.unwrap();
+            assert_eq!(a.last_call().unwrap().header("connection"), expected.filter(|_| stream));
+        }
+    }
+}
