@@ -88,9 +88,11 @@ where
         let span = tracing::debug_span!(
             "attempt",
             otel.kind = "client",
+            otel.name = request.method().as_str(),
+            otel.status_code = Empty,
             http.request.method = request.method().as_str(),
             server.address = target.base.host(),
-            server.port = target.base.port_u16(),
+            server.port = target.port(),
             http.response.status_code = Empty,
             error.type = Empty,
         );
@@ -137,6 +139,7 @@ where
                 Some(Verdict::of(result.as_ref()).class()).filter(|&class| class != Class::Success);
             this.span.record("http.response.status_code", status.map(|status| status.as_u16()));
             this.span.record("error.type", class.map(Class::as_str));
+            this.span.record("otel.status_code", class.map(|_| "error"));
         }
         Poll::Ready(result)
     }

@@ -70,6 +70,14 @@ impl Target {
     }
 
     /// `secrets` are the [`own_secrets`](Self::own_secrets) of all the endpoints.
+    pub(crate) fn port(&self) -> u16 {
+        self.base.port_u16().unwrap_or(if self.base.scheme_str() == Some("https") {
+            443
+        } else {
+            80
+        })
+    }
+
     pub(crate) fn address<B: Body>(
         &self,
         request: &mut Request<B>,

@@ -9,4 +9,5 @@ mod monitoring;
 mod program;
 mod rig;
 mod serving;
+mod spans;
 mod streams;

@@ -8,6 +8,7 @@ mod complaint;
 mod markers;
 mod others;
 mod responses;
+mod span;
 
 use std::{
     fmt,
@@ -67,7 +68,9 @@ impl Rules for LlmRules {
                 .and_then(|model| provider.model_prices.get(model));
             own.copied().or(provider.price.filter(|_| operation.takes_chat_model()))
         });
+        let model = changes.model.or_else(|| analysis?.model.as_deref());
         LlmJudge(Box::new(Hearing {
+            span: span::open(operation, self.upstream.as_deref(), model),
             answer: Answer::new(
                 analysis.map(|analysis| &analysis.settings),
                 self.upstream
@@ -104,6 +107,7 @@ struct Hearing {
     tier: Option<Tier>,
     price: Option<Price>,
     is_served: bool,
+    span: tracing::Span,
 }
 
 impl Hearing {
@@ -235,6 +239,7 @@ impl Judge for LlmJudge {
 
 impl Drop for Hearing {
     fn drop(&mut self) {
+        span::close(&self.span, self.is_served, || self.answer.usage.usage());
         if let Some(upstream) = &self.asked.upstream
             && matches!(self.asked.operation.purpose, Purpose::Generate | Purpose::Embed)
         {
