@@ -1,7 +1,8 @@
 //! What crosses the gateway: which paths, and which headers each way.
 
+use axum::body::Body;
 use backstop::{kit, llm};
-use http::{HeaderMap, HeaderName, Method, Uri};
+use http::{HeaderMap, HeaderName, Method, Response, Uri, response::Parts};
 
 /// An API that is forwarded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,8 +63,9 @@ pub(crate) fn screen_request(headers: &mut HeaderMap, also: &[HeaderName]) {
 }
 
 /// Only known headers come back, since others may name the account or tell of its limits.
-pub(crate) fn screen_response(headers: &mut HeaderMap) {
-    kit::remove_headers(headers, |name, _| {
+/// The provider's version and extensions, which hyper would act on, are left behind too.
+pub(crate) fn relayed(mut head: Parts, body: Body) -> Response<Body> {
+    kit::remove_headers(&mut head.headers, |name, _| {
         !matches!(
             name.as_str(),
             "backstop-endpoint"
@@ -79,4 +81,7 @@ pub(crate) fn screen_response(headers: &mut HeaderMap) {
                 | "x-request-id"
         )
     });
+    let mut response = Response::new(body);
+    (*response.status_mut(), *response.headers_mut()) = (head.status, head.headers);
+    response
 }

@@ -20,6 +20,7 @@ use serde_json::json;
 use crate::{
     Access, Config, Limits, Monitoring,
     api::Api,
+    failure::Censor,
     intake::Tally,
     refusal::Refusal,
     webhook::{self, Webhook},
@@ -45,6 +46,7 @@ struct Shared {
 pub(crate) struct Live {
     pub(crate) client: Client,
     pub(crate) access: Access,
+    pub(crate) censor: Censor,
     pub(crate) limits: Limits,
     pub(crate) heartbeat: Option<Duration>,
     pub(crate) forward_headers: Vec<HeaderName>,
@@ -61,6 +63,7 @@ impl Live {
                 .fold(builder, |builder, live| builder.resume(&live.client))
                 .build()?,
             access: config.access.clone(),
+            censor: Censor::new(&config.client),
             limits: config.limits.clone(),
             heartbeat: config.heartbeat,
             forward_headers: config.forward_headers.clone(),

@@ -26,6 +26,7 @@
 mod access;
 mod api;
 mod config;
+mod failure;
 mod gateway;
 mod intake;
 #[cfg(feature = "metrics")]
@@ -39,8 +40,8 @@ mod webhook;
 
 pub use access::Access;
 pub use config::{Config, Mistake};
+pub use failure::ATTEMPTS;
 pub use gateway::Gateway;
 use intake::Limits;
 pub use monitoring::Monitoring;
-pub use refusal::ATTEMPTS;
 pub use server::bind;

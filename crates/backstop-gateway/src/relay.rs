@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::response::Response;
 use backstop::{
-    Error, Ledger, SERVED_BY,
+    Ledger,
     llm::{self, Dialect},
     validate::Format,
 };
@@ -20,7 +20,7 @@ use crate::{
     api::{self, Api},
     gateway::Live,
     intake::{self, Share},
-    refusal::{Effort, Refusal},
+    refusal::Refusal,
     reply::{Events, Whole},
 };
 
@@ -79,17 +79,18 @@ where
         Some((interval, api)) => match timeout(interval, &mut call).await {
             Ok(result) => result,
             Err(_) if asks_for_stream(api, &body) => {
-                return early_stream(Events::awaiting(call, held, api, interval, place));
+                return early_stream(Events::awaiting(call, held, api, &live, place));
             }
             Err(_) => call.await,
         },
     };
     drop((held, body));
-    let response = match result {
-        Ok(response) if response.status().is_success() => response,
-        failure => return fail(&live, failure, dialect, place),
-    };
-    succeed(&live, response, api.inference, place)
+    match result {
+        Ok(response) if response.status().is_success() => {
+            succeed(&live, response, api.inference, place)
+        }
+        failed => Box::pin(live.censor.respond(failed, dialect)).await,
+    }
 }
 
 async fn admit<B>(
@@ -122,59 +123,19 @@ fn succeed(
         Some(ledger) => ledger.attempts().len().into(),
         None => const { HeaderValue::from_static("1") },
     };
-    let (mut head, body) = response.into_parts();
+    let (head, body) = response.into_parts();
     // Only a stream that the validator follows comes in whole events, which a comment can go between.
     let is_followed = head.extensions.get::<backstop::Progress>().is_some();
     let api = api.filter(|_| is_followed && Format::of(&head.headers) != Some(Format::Lines));
-    api::screen_response(&mut head.headers);
-    head.headers.insert(ATTEMPTS, attempts);
     let body = match api {
-        Some(api) => {
-            mark_as_stream(&mut head.headers);
-            axum::body::Body::new(Events::flowing(body, api, live.heartbeat, place))
-        }
+        Some(api) => axum::body::Body::new(Events::flowing(body, api, live, place)),
         None => axum::body::Body::new(Whole::new(body, live.buffered.clone(), place)),
     };
-    with_head(head, body)
-}
-
-fn fail(
-    live: &Live,
-    result: Result<http::Response<backstop::Body>, Error>,
-    dialect: Dialect,
-    place: Share,
-) -> Response {
-    let effort = Effort::of(result.as_ref());
-    let mut response = match result {
-        Err(error) => {
-            tracing::debug!(%error, "a request failed");
-            Refusal::of_error(&error).in_dialect(dialect)
-        }
-        Ok(theirs) => match Refusal::in_place_of(&theirs) {
-            Some(refusal) => {
-                let mut ours = refusal.in_dialect(dialect);
-                ours.headers_mut()
-                    .extend(theirs.headers().get(SERVED_BY).map(|name| (SERVED_BY, name.clone())));
-                ours
-            }
-            None => {
-                let (mut head, body) = theirs.into_parts();
-                api::screen_response(&mut head.headers);
-                with_head(
-                    head,
-                    axum::body::Body::new(Whole::new(body, live.buffered.clone(), place)),
-                )
-            }
-        },
-    };
-    effort.sign(response.headers_mut());
-    response
-}
-
-/// The provider's version and extensions, which hyper would act on, are left behind.
-fn with_head(head: http::response::Parts, body: axum::body::Body) -> Response {
-    let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) = (head.status, head.headers);
+    let mut response = api::relayed(head, body);
+    response.headers_mut().insert(ATTEMPTS, attempts);
+    if api.is_some() {
+        mark_as_stream(response.headers_mut());
+    }
     response
 }
 

@@ -11,19 +11,17 @@ use backstop::{BoxFuture, Error, Progress, kit, llm};
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::{BodyExt, Limited};
 use tokio::time::{Instant, Sleep, sleep};
 
 use crate::{
+    failure::Censor,
+    gateway::Live,
     intake::{Share, Tally},
     refusal::Refusal,
 };
 
 /// A chunk of this size is counted as buffered until it has been written.
 const LARGE: usize = 64 << 10;
-
-/// How much of a provider's error is read, to put its words in an event.
-const MAX_COMPLAINT: usize = 1 << 20;
 
 const HEARTBEAT: Bytes = Bytes::from_static(b": keep-alive\n\n");
 
@@ -88,6 +86,7 @@ pub(crate) struct Events {
     state: State,
     api: llm::Api,
     heartbeat: Option<Heartbeat>,
+    censor: Censor,
     _place: Share,
 }
 
@@ -105,37 +104,35 @@ struct Heartbeat {
     timer: Pin<Box<Sleep>>,
 }
 
-impl Heartbeat {
-    fn new(first: Duration, interval: Duration) -> Self {
-        Self { interval, timer: Box::pin(sleep(first)) }
-    }
-}
-
 impl Events {
-    pub(crate) fn flowing(
-        body: backstop::Body,
-        api: llm::Api,
-        heartbeat: Option<Duration>,
-        place: Share,
-    ) -> Self {
-        let heartbeat = heartbeat.map(|interval| Heartbeat::new(interval, interval));
-        Self { state: State::Flowing(body), api, heartbeat, _place: place }
+    pub(crate) fn flowing(body: backstop::Body, api: llm::Api, live: &Live, place: Share) -> Self {
+        Self::new(State::Flowing(body), api, live, place)
     }
 
     pub(crate) fn awaiting(
         call: BoxFuture,
         held: Share,
         api: llm::Api,
-        interval: Duration,
+        live: &Live,
         place: Share,
     ) -> Self {
-        let state = State::Awaiting(Box::pin(open(call, held)));
-        Self {
-            state,
+        Self::new(
+            State::Awaiting(Box::pin(open(call, held, live.censor.clone()))),
             api,
-            heartbeat: Some(Heartbeat::new(Duration::ZERO, interval)),
-            _place: place,
-        }
+            live,
+            place,
+        )
+    }
+
+    fn new(state: State, api: llm::Api, live: &Live, place: Share) -> Self {
+        let heartbeat = live.heartbeat.map(|interval| {
+            let is_due = matches!(state, State::Awaiting(_));
+            Heartbeat {
+                interval,
+                timer: Box::pin(sleep(if is_due { Duration::ZERO } else { interval })),
+            }
+        });
+        Self { state, api, heartbeat, censor: live.censor.clone(), _place: place }
     }
 
     fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Refusal>> {
@@ -151,7 +148,7 @@ impl Events {
             State::Flowing(body) => {
                 let frame = ready!(Pin::new(body).poll_frame(cx)).transpose();
                 frame
-                    .map_err(|error| Refusal::of_error(&error))?
+                    .map_err(|error| self.censor.word(&error))?
                     .and_then(|frame| frame.into_data().ok())
             }
             State::Over => None,
@@ -159,24 +156,19 @@ impl Events {
     }
 }
 
-async fn open(call: BoxFuture, _held: Share) -> Result<Response<backstop::Body>, Refusal> {
-    let response = call.await.map_err(|error| Refusal::of_error(&error))?;
-    if response.status().is_success() {
-        let message = "the provider's answer is not a stream of events";
-        return match response.extensions().get::<Progress>() {
-            Some(_) => Ok(response),
-            None => Err(Refusal::new(StatusCode::BAD_GATEWAY, "invalid_answer", message)),
-        };
+async fn open(
+    call: BoxFuture,
+    _held: Share,
+    censor: Censor,
+) -> Result<Response<backstop::Body>, Refusal> {
+    match call.await {
+        Ok(response) if response.extensions().get::<Progress>().is_some() => Ok(response),
+        Ok(response) if response.status().is_success() => {
+            let message = "the provider's answer is not a stream of events";
+            Err(Refusal::new(StatusCode::BAD_GATEWAY, "invalid_answer", message))
+        }
+        failed => Err(censor.retell(failed).await),
     }
-    if let Some(refusal) = Refusal::in_place_of(&response) {
-        return Err(refusal);
-    }
-    let (status, verdict) = (response.status(), backstop::Verdict::of(Ok(&response)));
-    let words = Limited::new(response.into_body(), MAX_COMPLAINT).collect().await;
-    let error = Error::new(backstop::ErrorKind::Rejected, verdict)
-        .with_reason(format!("its status is {}", status.as_u16()))
-        .with_response(Response::new(words.map(|words| words.to_bytes()).unwrap_or_default()));
-    Err(Refusal::of_error(&error))
 }
 
 impl Body for Events {

@@ -1,6 +1,6 @@
 //! Finds the line of a mistake in the settings file.
 
-use std::fmt;
+use std::{fmt, mem};
 
 use backstop::ConfigError;
 use serde::de::DeserializeOwned;
@@ -93,32 +93,68 @@ impl<'i> Source<'i> {
         })
     }
 
-    /// Looks for the setting in its endpoint's table, and then outside the endpoints.
-    pub(super) fn locate(&self, error: &ConfigError) -> Mistake {
+    /// Finds the key that `error` is about. Where several have its name, `check` tells them apart:
+    /// it gives the error of a file that has been cut down.
+    pub(super) fn locate(
+        &self,
+        error: &ConfigError,
+        check: impl Fn(DeTable<'i>) -> Option<ConfigError>,
+    ) -> Mistake {
+        let keys_in = |table: &DeTable<'i>| -> Vec<usize> {
+            // The layers know `attempt_timeout` as `attempt`, and `client_keys_env` as `client_keys`.
+            let is_it = |entry: &Entry<'i>| {
+                matches!(entry.name.strip_prefix(error.setting()), Some("" | "_timeout" | "_env"))
+            };
+            entries(table).into_iter().filter(is_it).map(|entry| entry.offset).collect()
+        };
+        let culprit = |keys: Vec<usize>| {
+            let mends = |offset: &usize| {
+                let mut table = self.table.clone();
+                remove(&mut table, *offset);
+                check(table).as_ref() != Some(error)
+            };
+            keys.iter().copied().find(mends).or(keys.first().copied())
+        };
+
         let mut outside = self.table.clone();
         let endpoints = outside.remove("endpoint");
         let endpoints =
             endpoints.as_ref().and_then(|all| all.get_ref().as_array()).map_or(&[][..], |all| all);
-        let find = |table: &DeTable<'i>| {
-            // The layers know `attempt_timeout` as `attempt`, and `client_keys_env` as `client_keys`.
-            let named = |suffix| {
-                entries(table)
-                    .into_iter()
-                    .find(|entry| entry.name.strip_suffix(suffix) == Some(error.setting()))
-            };
-            ["", "_timeout", "_env"].into_iter().find_map(named).map(|entry| entry.offset)
+        let fails_alone = |endpoint: &&Spanned<DeValue<'i>>| {
+            let only =
+                Spanned::new(0..0, DeValue::Array([(*endpoint).clone()].into_iter().collect()));
+            let file = DeTable::from_iter([(Spanned::new(0..0, "endpoint".into()), only)]);
+            check(file).is_some_and(|alone| alone.setting() == error.setting())
         };
-        let inside = |endpoint: &Spanned<DeValue<'i>>| find(endpoint.get_ref().as_table()?);
-
         let is_named = |endpoint: &&Spanned<DeValue<'i>>| {
-            endpoint.get_ref().get("name").and_then(|name| name.get_ref().as_str())
-                == error.endpoint()
+            let name = endpoint.get_ref().get("name").and_then(|name| name.get_ref().as_str());
+            name.is_some() && name == error.endpoint()
         };
-        let offset = match endpoints.iter().rfind(is_named).filter(|_| error.endpoint().is_some()) {
-            Some(endpoint) => inside(endpoint).or(Some(endpoint.span().start)),
-            None => find(&outside).or_else(|| endpoints.iter().find_map(inside)),
-        };
+        let offset =
+            match endpoints.iter().rfind(is_named).or_else(|| endpoints.iter().find(fails_alone)) {
+                Some(endpoint) => {
+                    culprit(endpoint.get_ref().as_table().map(keys_in).unwrap_or_default())
+                        .or(Some(endpoint.span().start))
+                }
+                None => culprit(keys_in(&outside)),
+            };
         Mistake::at(self.text, offset, error.to_string())
+    }
+}
+
+/// Removes the key that stands at `offset`, at any depth.
+fn remove(table: &mut DeTable<'_>, offset: usize) {
+    *table = mem::take(table).into_iter().filter(|(key, _)| key.span().start != offset).collect();
+    for (_, value) in table {
+        let inner = match value.get_mut() {
+            DeValue::Array(items) => items.iter_mut().map(Spanned::get_mut).collect(),
+            value => vec![value],
+        };
+        for value in inner {
+            if let DeValue::Table(table) = value {
+                remove(table, offset);
+            }
+        }
     }
 }
 

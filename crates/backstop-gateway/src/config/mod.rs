@@ -86,25 +86,25 @@ impl Config {
     }
 
     /// Like [`parse`](Self::parse), with variables from `environment`.
-    pub fn parse_with(
-        text: &str,
+    pub fn parse_with<'i>(
+        text: &'i str,
         environment: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, Mistake> {
         let mut source = Source::parse(text)?;
         fetch_api_keys(&mut source, &environment)?;
-        let (own, rest) = source
-            .table
-            .clone()
-            .into_iter()
-            .partition(|(key, _)| OWN_KEYS.contains(&&**key.get_ref()));
-        let (own, client): (Own, _) = (source.read(own, &[])?, source.read(rest, OWN_KEYS)?);
-        // Its mistakes are looked for apart, since endpoints have a `url` too.
-        let in_fleet =
-            Source { text, table: source.table.remove_entry("fleet").into_iter().collect() };
-        let fleet = own.fleet.as_ref().map(|table| table.read(&environment)).transpose();
-        let fleet = fleet.map_err(|error| in_fleet.locate(&error))?;
-        let config = Self::new(own, client, &environment).map_err(|error| source.locate(&error))?;
-        Ok(Self { fleet, ..config })
+        let build = |table: DeTable<'i>| {
+            let (own, rest) =
+                table.into_iter().partition(|(key, _)| OWN_KEYS.contains(&&**key.get_ref()));
+            Ok(Self::new(source.read(own, &[])?, source.read(rest, OWN_KEYS)?, &environment))
+        };
+        let check = |table| build(table).ok()?.err();
+        let config = build(source.table.clone())?.map_err(|error| source.locate(&error, check))?;
+        // The fleet's mistakes are looked for apart, since endpoints have a `url` too.
+        let table = source.table.remove_entry("fleet").into_iter().collect();
+        let in_fleet = Source { text, table };
+        let own: Own = in_fleet.read(in_fleet.table.clone(), &[])?;
+        let fleet = own.fleet.map(|table| table.read(&environment)).transpose();
+        Ok(Self { fleet: fleet.map_err(|error| in_fleet.locate(&error, |_| None))?, ..config })
     }
 
     /// Where to listen. Default: `127.0.0.1:8080`.

@@ -20,7 +20,9 @@ const MAX_ROWS = 8;
 
 const count = new Intl.NumberFormat("en", { maximumFractionDigits: 1 }).format;
 const percent = new Intl.NumberFormat("en", { style: "percent", maximumFractionDigits: 1 }).format;
-const money = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 4 }).format;
+
+/** @param {number} amount */
+const money = (amount) => amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: amount < 0.1 ? 5 : 2 });
 
 /** @param {string} id */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -87,7 +89,7 @@ function latencyPlot(history) {
   const peak = Math.max(0, ...history.map((at) => at.latency_ms ?? 0));
   const points = history.map(({ latency_ms }, index) => {
     const pen = (history[index - 1]?.latency_ms ?? null) === null ? "M" : "L";
-    return latency_ms === null ? "" : `${pen}${start + index + 0.5} ${100 - (90 * latency_ms) / (peak || 1)}h0`;
+    return latency_ms === null ? "" : `${pen}${start + index + 0.5} ${100 - (75 * latency_ms) / (peak || 1)}h0`;
   });
   return plot("Time to first output", [peak ? `peak ${span(peak)}` : ""], { latency: points.join("") });
 }
@@ -121,7 +123,7 @@ function showAlerts({ firing, alerts }) {
   const isOpen = (alert) => firing.some((open) => open.endpoint === alert.endpoint && open.at_ms === alert.at_ms);
   /** @param {Alert} alert */
   const row = (alert) => {
-    const [tone, word] = isOpen(alert) ? ["unhealthy", "firing"] : alert.state === "resolved" ? ["healthy", "resolved"] : ["quiet", "began"];
+    const [tone, word] = isOpen(alert) ? ["unhealthy", "firing"] : alert.state === "resolved" ? ["healthy", "resolved"] : ["past", "began"];
     const text = element("span", "", element("b", "", alert.endpoint), `: ${alert.message}`);
     return element("li", "", element("span", `pill ${tone}`, word), text, element("time", "", new Date(alert.at_ms).toLocaleTimeString()));
   };
@@ -164,7 +166,7 @@ function show(report) {
   byId("headline").className = report.status;
   byId("subline").textContent = troubled.length
     ? `${troubled.length} of ${endpoints.length} endpoints in trouble. ${troubled[0].name}: ${troubled[0].reason}.`
-    : "Every endpoint is healthy.";
+    : `Every endpoint is healthy${firing.length ? ", and an alert has yet to clear" : ""}.`;
   document.title = `Backstop: ${report.status}`;
 
   const cost = spend ? used(spend.total, "cost") : 0;

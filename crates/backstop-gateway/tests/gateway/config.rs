@@ -1,6 +1,7 @@
 use crate::rig::parse;
 
 const ENDPOINT: &str = "[[endpoint]]\nname = 'a'\nurl = 'http://a.example/v1'\n";
+const UNNAMED: &str = "[[endpoint]]\nurl = 'http://c.example/v1'\n";
 
 #[test]
 fn a_mistake_is_reported_with_its_line_and_cause() {
@@ -34,6 +35,14 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
         (format!("{ENDPOINT}[fleet]\nurl_env = 'A_KEY'\n"), 5, "redis://"),
         (format!("{fleet}root_certificates = ''\n{ENDPOINT}"), 3, "cannot be read"),
         (format!("{fleet}[[endpoint]]\nurl = 'a.example'\n"), 4, "url"),
+        (format!("{UNNAMED}[[endpoint]]\nurl = 'b.example'\n{UNNAMED}"), 4, "url"),
+        (
+            format!("{ENDPOINT}[routes]\nx.endpoints = ['a']\ny.endpoints = ['c']\n"),
+            6,
+            "no endpoint",
+        ),
+        (format!("{ENDPOINT}[limits]\nmax_body = 9\n[validate]\nmax_body = 0\n"), 7, "max_body"),
+        (format!("{ENDPOINT}[endpoint.breaker]\nnonsense = 1\n"), 5, "nonsense"),
         (format!("{ENDPOINT}model = \n"), 4, ""),
     ];
     let mut wrong = Vec::new();

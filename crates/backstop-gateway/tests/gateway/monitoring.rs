@@ -27,6 +27,15 @@ async fn the_report_has_health_alerts_and_spend_but_no_secret() {
 }
 
 #[tokio::test]
+async fn one_request_that_fails_again_and_again_counts_once() {
+    let rig = Rig::new("retry = { attempts = 8, backoff = '1ms' }").await;
+    rig.both(Reply::status(500));
+    rig.chat().await;
+    let a = &rig.gateway.monitor().report().endpoints[0];
+    assert!(a.errors > 1 && a.consecutive_failures == 1, "{a:?}");
+}
+
+#[tokio::test]
 async fn operator_actions_are_off_without_their_key() {
     let rig = Rig::new("").await;
     assert_eq!(act(&rig, "a/drain", "").await, 403);

@@ -103,6 +103,19 @@ async fn a_complaint_about_our_key_is_a_502_that_quotes_nothing() {
 }
 
 #[tokio::test]
+async fn no_kind_of_error_can_quote_our_key() {
+    let in_a_200 = r#"{"error":{"code":400,"message":"we dislike secret-a_KEY"}}"#;
+    let replies =
+        [400, 422, 500].map(|status| Reply::status(status).text("we dislike secret-a_KEY"));
+    for reply in replies.into_iter().chain([Reply::body(200, in_a_200)]) {
+        let rig = Rig::new(QUICK).await;
+        rig.both(reply);
+        let answer = rig.chat().await;
+        assert!(answer.status == 502 && !answer.text.contains("secret"), "{answer:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_callers_mistake_comes_back_in_the_providers_words() {
     let rig = Rig::new("").await;
     rig.a.always(Reply::status(400).text("no such role"));
