@@ -18,7 +18,7 @@ pub(crate) struct Demo {
 fn primary(call: &Call) -> Reply {
     match call.at.as_secs() % CYCLE {
         10..20 => Reply::status(503),
-        70..76 if call.index % 3 == 0 => Reply::hang(),
+        70..76 if call.index.is_multiple_of(3) => Reply::hang(),
         84..88 => Reply::blank(),
         _ => answer(120),
     }
