@@ -88,12 +88,12 @@ where
     type Error = Error;
     type Future = TimeoutFuture<S::Future>;
 
-    #[inline]
+    #[inline(always)]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (fixed, share) = match self.config.stream_attempt {
             Some(limit) if CallKind::of(&request) == CallKind::Stream => (Some(limit), None),
@@ -120,7 +120,7 @@ struct Limits {
 
 impl Limits {
     /// When the attempt ends, by which clock, and what that says of the endpoint.
-    #[inline]
+    #[inline(always)]
     fn first(&self, started: Instant, scope: Scope) -> Option<(Instant, ErrorKind, Class)> {
         let mut first = self
             .fixed
@@ -171,7 +171,7 @@ where
 {
     type Output = Result<Response<IdleBody<B>>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let Some(inner) = this.inner.as_mut().as_pin_mut() else {

@@ -38,7 +38,7 @@ struct Clock {
 }
 
 impl<B> IdleBody<B> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(inner: B, limit: Option<Duration>, progress: Option<Progress>) -> Self {
         Self { inner: Some(inner), limit, progress, clock: None }
     }
@@ -81,7 +81,7 @@ impl<B: ResponseBody> Body for IdleBody<B> {
     type Data = Bytes;
     type Error = Error;
 
-    #[inline]
+    #[inline(always)]
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -100,7 +100,7 @@ impl<B: ResponseBody> Body for IdleBody<B> {
         Poll::Ready(Some(Err(Error::new(ErrorKind::IdleTimeout, Class::BrokenStream))))
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_end_stream(&self) -> bool {
         self.inner.as_ref().is_none_or(B::is_end_stream)
     }

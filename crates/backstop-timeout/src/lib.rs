@@ -19,6 +19,8 @@
 //! # Ok::<_, backstop_core::ConfigError>(())
 //! ```
 
+// The hot paths are `inline(always)`: left to itself, the compiler moves the request and the
+// response several more times, which costs a third as much again.
 mod attempt;
 mod deadline;
 mod idle;

@@ -20,13 +20,13 @@ thread_local! {
 }
 
 /// Call this before the poll that [`is_armed_by`] is to tell of.
-#[inline]
+#[inline(always)]
 pub(crate) fn forget_armed() {
     ARMED.set(None);
 }
 
 /// Whether the last poll left a timer armed that is due by `at`.
-#[inline]
+#[inline(always)]
 pub(crate) fn is_armed_by(at: Instant) -> bool {
     ARMED.get().is_some_and(|due| due <= at)
 }
@@ -56,7 +56,7 @@ pin_project! {
 }
 
 impl Timer {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll_until(self: Pin<&mut Self>, at: Instant, cx: &mut Context<'_>) -> Poll<()> {
         let mut slot = self.project().sleep;
         if slot.as_ref().as_pin_ref().is_none_or(|armed| armed.at != at) {
