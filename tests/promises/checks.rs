@@ -22,7 +22,10 @@ pub(crate) fn one_request(shape: &Shape, caller: &Caller, report: &Report, log: 
     match &report.result {
         Some(Ok((status, text))) if status.is_success() => {
             // An end marker may lack its blank line.
-let is_whole = calls.iter().any(|call| text.trim_end() == answer(NAMES[call.endpoint], caller.id, caller.is_stream).trim_end());
+            let is_whole = calls.iter().any(|call| {
+                text.trim_end()
+                    == answer(NAMES[call.endpoint], caller.id, caller.is_stream).trim_end()
+            });
             check(is_whole, "a failure is never handed over as a success");
         }
         Some(Ok(_)) => {}

@@ -1,19 +1,18 @@
 //! One circuit, shared between threads. A healthy call takes a ticket and nothing else.
 
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::{fmt, sync::Arc};
 
 use backstop_core::{
     Attempt, Availability, Class, Error, ErrorKind, Gate, Ledger,
-    kit::{End, LastResort, Lease, Observer},
+    kit::{
+        End, LastResort, Lease, Observer,
+        sync::{
+            Mutex,
+            atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        },
+    },
 };
 use http::Extensions;
-use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::{

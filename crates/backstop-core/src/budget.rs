@@ -1,9 +1,9 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
-use crate::ConfigError;
+use crate::{
+    ConfigError,
+    kit::sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 /// Balances are kept in thousandths of a resend.
 const RESEND: u64 = 1000;

@@ -5,14 +5,10 @@ mod slots;
 
 use std::{
     fmt,
-    sync::{
-        Arc, OnceLock, Weak,
-        atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::*},
-    },
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use tokio::{sync::broadcast, time::Instant};
 
 use self::slots::{COOLING, DOUBTED, SHUT, Slots};
@@ -20,7 +16,16 @@ pub use self::{
     gates::Gates,
     slots::{Availability, CircuitState, Doubt, Reason},
 };
-use crate::{CallKind, Partition, kit::Lines};
+use crate::{
+    CallKind, Partition,
+    kit::{
+        Lines,
+        sync::{
+            Mutex,
+            atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::*},
+        },
+    },
+};
 
 /// A subscriber that falls further behind than this loses the oldest changes.
 const BACKLOG: usize = 256;

@@ -13,6 +13,8 @@ mod quota;
 mod replay;
 mod scope;
 mod snapshot;
+#[doc(hidden)]
+pub mod sync;
 mod table;
 mod time;
 mod wait;
