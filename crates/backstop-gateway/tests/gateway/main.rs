@@ -2,6 +2,8 @@
 
 mod access;
 mod config;
+#[cfg(all(target_os = "linux", feature = "bin"))]
+mod endurance;
 mod fleet;
 mod limits;
 mod monitoring;

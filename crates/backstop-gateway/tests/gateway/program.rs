@@ -15,21 +15,25 @@ fn program(arguments: &[&str]) -> Command {
     command
 }
 
-fn write(name: &str, text: &str) -> String {
+pub(crate) fn write(name: &str, text: &str) -> String {
     let file = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.toml"));
     fs::write(&file, text).unwrap();
     file.display().to_string()
 }
 
-struct Running {
-    child: Child,
-    log: Lines<BufReader<ChildStderr>>,
-    url: String,
+pub(crate) struct Running {
+    pub(crate) child: Child,
+    pub(crate) log: Lines<BufReader<ChildStderr>>,
+    pub(crate) url: String,
 }
 
 impl Running {
     async fn start(arguments: &[&str]) -> Self {
-        let mut child = program(arguments).args(["--listen", "127.0.0.1:0"]).spawn().unwrap();
+        Self::spawn(&mut program(arguments)).await
+    }
+
+    pub(crate) async fn spawn(command: &mut Command) -> Self {
+        let mut child = command.args(["--listen", "127.0.0.1:0"]).spawn().unwrap();
         let log = BufReader::new(child.stderr.take().unwrap()).lines();
         let mut running = Self { child, log, url: String::new() };
         running.url = running.hear("listening on ").await.split("/v1").next().unwrap().to_owned();
@@ -45,11 +49,11 @@ impl Running {
             }
         }
     }
+}
 
-    async fn signal(&self, name: &str) {
-        let script = format!("kill -s {name} {}", self.child.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &script]).status().await.unwrap().success());
-    }
+pub(crate) async fn signal(child: &Child, name: &str) {
+    let script = format!("kill -s {name} {}", child.id().unwrap());
+    assert!(Command::new("sh").args(["-c", &script]).status().await.unwrap().success());
 }
 
 #[tokio::test]
@@ -87,7 +91,7 @@ async fn sighup_reloads_a_good_file_and_sigterm_lets_a_stream_finish() {
         [("oops", "keeping the old settings", "old"), ("'new'", "reloaded", "new")]
     {
         write("live", &settings(model));
-        running.signal("HUP").await;
+        signal(&running.child, "HUP").await;
         running.hear(words).await;
         assert_eq!(send(chat_request(&running.url)).await.json["model"], served);
     }
@@ -95,7 +99,7 @@ async fn sighup_reloads_a_good_file_and_sigterm_lets_a_stream_finish() {
 
     fake.always(Reply::ok().gap(Duration::from_millis(200)));
     let stream = open(stream_request(&running.url)).await;
-    running.signal("TERM").await;
+    signal(&running.child, "TERM").await;
     assert!(Answer::of(stream).await.text.ends_with("data: [DONE]\n\n"));
     assert!(running.child.wait().await.unwrap().success());
 }

@@ -138,6 +138,8 @@ fn install_metrics() -> anyhow::Result<PrometheusHandle> {
         loop {
             sleep(METRICS_UPKEEP).await;
             upkept.run_upkeep();
+            let tasks = runtime::Handle::current().metrics().num_alive_tasks();
+            metrics::gauge!("backstop_gateway_tasks").set(tasks as f64);
         }
     });
     Ok(handle)
