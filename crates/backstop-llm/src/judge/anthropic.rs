@@ -1,9 +1,16 @@
 //! Anthropic's Messages.
 
 use backstop_validate::Signal;
+use memchr::memmem::Finder;
 
-use super::answer::{Answer, Fault, NO_OUTPUT, NOT_JSON, check_error};
+use super::{
+    answer::{Answer, Fault, NO_OUTPUT, NOT_JSON, check_error},
+    glance::{Words, is_free_of},
+};
 use crate::json::Json;
+
+/// Readers go by an event's `type`, whatever its name.
+static NOTABLE: Words<2> = Words::new(|| ["\"error\"", "\"message_stop\""].map(Finder::new));
 
 pub(super) fn whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
     let keys = ["type", "error", "content", "stop_reason", "usage", "container"];
@@ -19,8 +26,7 @@ pub(super) fn whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
 }
 
 pub(super) fn event(answer: &mut Answer, name: &[u8], data: &[u8]) -> Result<Signal, Fault> {
-    if answer.has_output && name == b"content_block_delta" && data.trim_ascii_end().ends_with(b"}")
-    {
+    if answer.has_output && name == b"content_block_delta" && is_free_of(&*NOTABLE, data) {
         return Ok(Signal::Output);
     }
     if data.trim_ascii() == b"[DONE]" {

@@ -1,11 +1,12 @@
 //! OpenAI's chat completions, as every compatible provider varies them.
 
-use std::sync::LazyLock;
-
 use backstop_validate::Signal;
 use memchr::memmem::Finder;
 
-use super::answer::{Answer, Fault, NOT_JSON, check_error};
+use super::{
+    answer::{Answer, Fault, NOT_JSON, check_error},
+    glance::{Words, is_free_of, values},
+};
 use crate::json::Json;
 
 const OUTPUTS: [&str; 9] = [
@@ -70,39 +71,12 @@ fn not_an_object(text: &[u8]) -> Fault {
     }
 }
 
-/// Whether a chunk has text and nothing else of note, as nearly all do. This parses nothing.
-///
-/// A quote inside a string is escaped, so generated text cannot pass for one of these keys.
+/// Whether a chunk has text and nothing else of note.
 fn is_plain_delta(data: &[u8]) -> bool {
-    static KEYS: LazyLock<[Finder<'static>; 6]> = LazyLock::new(|| {
-        [
-            "content\"",
-            "\"reasoning\"",
-            "\"arguments\"",
-            "\"finish_reason\"",
-            "\"usage\"",
-            "\"error\"",
-        ]
-        .map(Finder::new)
-    });
-    let any_value = |key: &Finder<'_>, holds: fn(&[u8]) -> bool| {
-        let mut rest = data;
-        while let Some(at) = key.find(rest) {
-            rest = &rest[at + key.needle().len()..];
-            if rest
-                .trim_ascii_start()
-                .strip_prefix(b":")
-                .is_some_and(|value| holds(value.trim_ascii_start()))
-            {
-                return true;
-            }
-        }
-        false
-    };
-    let (texts, endings) = KEYS.split_at(3);
-    matches!(data, [b'{', .., b'}'])
-        && texts
-            .iter()
-            .any(|key| any_value(key, |value| matches!(value, [b'"', first, ..] if *first != b'"')))
-        && !endings.iter().any(|key| any_value(key, |value| !value.starts_with(b"null")))
+    static TEXTS: Words<3> =
+        Words::new(|| ["content\"", "\"reasoning\"", "\"arguments\""].map(Finder::new));
+    static NOTABLE: Words<3> =
+        Words::new(|| ["\"finish_reason\"", "\"usage\"", "\"error\""].map(Finder::new));
+    let is_text = |value: Option<&[u8]>| matches!(value, Some([b'"', first, ..]) if *first != b'"');
+    TEXTS.iter().any(|key| values(key, data).any(is_text)) && is_free_of(&*NOTABLE, data)
 }

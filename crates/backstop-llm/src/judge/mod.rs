@@ -5,6 +5,7 @@ mod anthropic;
 mod blame;
 mod chat;
 mod complaint;
+mod glance;
 mod markers;
 mod others;
 mod responses;

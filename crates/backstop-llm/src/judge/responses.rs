@@ -1,9 +1,19 @@
 //! OpenAI's Responses.
 
 use backstop_validate::Signal;
+use memchr::memmem::Finder;
 
-use super::answer::{Answer, Fault, NO_OUTPUT, NOT_JSON, check_error};
+use super::{
+    answer::{Answer, Fault, NO_OUTPUT, NOT_JSON, check_error},
+    glance::{Words, is_free_of},
+};
 use crate::json::Json;
+
+/// Readers go by an event's `type`, whatever its name.
+static NOTABLE: Words<4> = Words::new(|| {
+    ["\"error\"", "\"response.failed\"", "\"response.completed\"", "\"response.incomplete\""]
+        .map(Finder::new)
+});
 
 pub(super) fn whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
     let keys = ["status", "output", "usage", "error", "object", "id"];
@@ -29,7 +39,7 @@ pub(super) fn event(
     data: &[u8],
     is_background: bool,
 ) -> Result<Signal, Fault> {
-    if answer.has_output && name.ends_with(b".delta") && data.ends_with(b"}") {
+    if answer.has_output && name.ends_with(b".delta") && is_free_of(&*NOTABLE, data) {
         return Ok(Signal::Output);
     }
     if data.trim_ascii() == b"[DONE]" {

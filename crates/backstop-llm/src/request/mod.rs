@@ -10,7 +10,10 @@ use bytes::Bytes;
 use http::{Extensions, Method, Request};
 use percent_encoding::percent_decode_str;
 
-pub(crate) use self::splice::{Changes, Settings};
+pub(crate) use self::{
+    prompt::escapes,
+    splice::{Changes, Settings},
+};
 use crate::{
     Dialect,
     api::{Operation, Purpose, ids_in},

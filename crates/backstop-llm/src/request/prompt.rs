@@ -54,21 +54,21 @@ pub(super) fn survey(value: Json<'_>, analysis: &mut Analysis) -> usize {
 }
 
 #[derive(Default)]
-pub(super) struct Escapes {
+pub(crate) struct Escapes {
     count: usize,
-    /// Whether one may stand for an ASCII letter or a space, which a search would then miss.
-    pub(super) hide_letters: bool,
+    /// Whether one may stand for an ASCII letter, a space or a dot, which a search would then miss.
+    pub(crate) hide_letters: bool,
 }
 
 /// Counts the escapes of the form `\uXXXX`.
-pub(super) fn escapes(json: &[u8]) -> Escapes {
+pub(crate) fn escapes(json: &[u8]) -> Escapes {
     static ESCAPE: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("\\u"));
     ESCAPE.find_iter(json).fold(Escapes::default(), |seen, at| Escapes {
         count: seen.count + 1,
         hide_letters: seen.hide_letters
             || matches!(
                 json[at + 2..],
-                [b'0', b'0', b'4'..=b'7', ..] | [b'0', b'0', b'2', b'0', ..]
+                [b'0', b'0', b'4'..=b'7', ..] | [b'0', b'0', b'2', b'0' | b'e' | b'E', ..]
             ),
     })
 }

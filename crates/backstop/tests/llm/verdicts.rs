@@ -226,3 +226,31 @@ async fn what_is_no_answer_is_no_success() {
         .await;
     expect(Unsuitable, CHAT, streamed(), completion(json!({"content": "Hi"}), "stop")).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_looks_like_a_plain_delta_breaks_the_stream() {
+    let chat = |more: &str| format!(r#"data: {{"choices":[{{"delta":{{"content":"x"}}}}]{more}}}"#);
+    let named = |name: &str, more: &str| {
+        format!("event: {name}\ndata: {{\"delta\":{{\"text\":\"x\"}}{more}}}")
+    };
+    let message = |more: &str| named("content_block_delta", more);
+    let response = |more: &str| named("response.output_text.delta", more);
+    let (chat_end, message_end, response_end) = (
+        format!("data: {}", finish(0, "stop")),
+        named("message_stop", ""),
+        named("response.completed", r#","response":{}"#),
+    );
+    for (path, delta, end, error) in [
+        (CHAT, &chat as &dyn Fn(&str) -> String, &chat_end, r#","object":"error""#),
+        (CHAT, &chat, &chat_end, r#","err\u006fr":{"code":500}"#),
+        ("/v1/messages", &message, &message_end, r#","type":"error""#),
+        ("/v1/messages", &message, &message_end, r#","error":{"code":500}"#),
+        ("/v1/responses", &response, &response_end, r#","type":"error""#),
+        ("/v1/responses", &response, &response_end, r#","type":"response\u002efailed""#),
+    ] {
+        for (class, more) in [(Success, r#","error":null"#), (BrokenStream, error)] {
+            let body = format!("{}\n\n{}\n\n{end}\n\n", delta(""), delta(more));
+            expect(class, path, streamed(), Reply::body(200, body)).await;
+        }
+    }
+}
