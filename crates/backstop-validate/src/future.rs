@@ -97,8 +97,8 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
         match self {
             Self::Head(_) => unreachable!("the head has come"),
             Self::Events { stream, .. } => stream.poll_commit(cx),
-            Self::Body { head, body, .. } if head.status.is_success() => {
-                ready!(body.poll_fill(config.max_body, cx));
+            Self::Body { head, body, judge, .. } if head.status.is_success() => {
+                ready!(body.poll_fill(judge.max_body(config.max_body), cx));
                 Poll::Ready(body.take_error().map(Failure::Transport).map_or(Ok(()), Err))
             }
             Self::Body { body, patience, .. } => {
@@ -145,11 +145,17 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
             (Self::Body { head, body, mut judge, .. }, Ok(())) => {
                 let is_success = head.status.is_success();
                 // A body over the cap may have come whole too, but only by luck of its chunks.
-                let cap = if is_success { config.max_body } else { MAX_ERROR_BODY };
+                let cap = if is_success { judge.max_body(config.max_body) } else { MAX_ERROR_BODY };
                 let finding = match (body.is_whole() && body.held().len() <= cap, is_success) {
                     (true, _) => judge.body(&head, body.held()),
                     (false, false) => judge.body(&head, &[]),
-                    (false, true) => Ok(()),
+                    (false, true) => {
+                        let finding = judge.oversized();
+                        return match finding {
+                            Ok(()) => conclude(head, body, finding),
+                            Err(flaw) => Err(reject(head, Bytes::new(), flaw)),
+                        };
+                    }
                 };
                 conclude(head, body, finding)
             }

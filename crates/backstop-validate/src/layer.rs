@@ -13,7 +13,8 @@ use crate::{Checks, Event, Flaw, Judge, Rules, Signal, ValidateBody, ValidateFut
 backstop_core::config! {
     /// The settings of a [`ValidateLayer`].
     pub struct ValidateConfig {
-        /// The most bytes of a plain body to hold. A larger one passes unjudged. Default: 64 MiB.
+        /// The most bytes of a plain body to hold. A larger one passes unjudged, unless the rules
+        /// [fail it](crate::Judge::oversized). Default: 64 MiB.
         max_body: usize = 64 << 20,
         /// The most bytes of a stream to hold before its first output. The response then commits,
         /// and judging goes on. Default: 1 MiB.

@@ -31,6 +31,16 @@ pub trait Judge {
         Ok(())
     }
 
+    /// The most bytes of a 2xx body to hold, given the layer's `max_body`.
+    fn max_body(&self, configured: usize) -> usize {
+        configured
+    }
+
+    /// Judges a 2xx whose body is larger than that. By default it passes, as a download should.
+    fn oversized(&mut self) -> Result<(), Flaw> {
+        Ok(())
+    }
+
     /// Judges one event that has a name or data, under [`Plan::Events`].
     fn event(&mut self, _event: &Event<'_>) -> Result<Signal, Flaw> {
         Ok(Signal::Output)

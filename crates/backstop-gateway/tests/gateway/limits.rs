@@ -87,3 +87,23 @@ async fn buffered_bytes_are_those_that_arrive_and_not_those_declared() {
     drop(hoarder);
     until(async || load().await == serde_json::json!({"requests": 0, "buffered_bytes": 0})).await;
 }
+
+#[tokio::test]
+async fn an_answer_that_is_too_large_or_oddly_typed_is_not_passed_unjudged() {
+    let rig = Rig::new("validate.max_body = 1000\nretry.attempts = 2").await;
+    let padded = |json: &str, size: usize| Reply::body(200, format!("{json:\n>size$}"));
+    let (chat, vector) =
+        (r#"{"choices":[{"message":{"content":"Hi"}}]}"#, r#"{"data":[{"embedding":[1]}]}"#);
+    let binary = |text| Reply::body(200, text).header("content-type", "application/octet-stream");
+    for (path, reply, status) in [
+        ("/v1/chat/completions", padded(chat, 1000), 200),
+        ("/v1/chat/completions", padded(r#"{"error":"No"}"#, 1001), 502),
+        ("/v1/embeddings", padded(vector, 4000), 200),
+        ("/v1/embeddings", padded("", 4001), 502),
+        ("/v1/chat/completions", binary(chat), 200),
+        ("/v1/chat/completions", binary(""), 502),
+    ] {
+        rig.both(reply);
+        assert_eq!(send(rig.request(path, false)).await.status, status);
+    }
+}

@@ -134,7 +134,8 @@ impl Hearing {
             (None, _) => Plan::Pass,
             (Some(Api::Embeddings | Api::Converse), Some(_)) => Plan::Body,
             (Some(_), Some(format)) => Plan::Events(format),
-            _ if !is_json && !is_text => Plan::Pass,
+            // Only these have binary forms: vLLM's raw vectors, and Google's protobuf.
+            (Some(Api::Embeddings | Api::GenerateContent), _) if !is_json && !is_text => Plan::Pass,
             (Some(Api::OllamaChat), _) if self.wants_stream() => Plan::Events(Format::Lines),
             _ if self.wants_stream() && !is_json => Plan::Events(Format::Sse),
             _ => Plan::Body,
@@ -204,6 +205,19 @@ impl Judge for LlmJudge {
         }
         this.is_served = true;
         Ok(())
+    }
+
+    /// The largest batch of embeddings that OpenAI takes comes to about 140 MB of JSON.
+    fn max_body(&self, configured: usize) -> usize {
+        let is_batch = self.0.asked.operation.api == Some(Api::Embeddings);
+        configured.saturating_mul(if is_batch { 4 } else { 1 })
+    }
+
+    fn oversized(&mut self) -> Result<(), Flaw> {
+        match self.0.asked.operation.api {
+            Some(_) => Err(Flaw::invalid("the answer is larger than `max_body`")),
+            None => Ok(()),
+        }
     }
 
     fn event(&mut self, event: &Event<'_>) -> Result<Signal, Flaw> {
