@@ -27,6 +27,8 @@ pub enum ErrorKind {
     Rejected,
     /// A body failed after part of it was handed over.
     BrokenStream,
+    /// A large response was dropped, because too many bytes of others are being held.
+    NoRoom,
     /// An attempt was dropped because another answered first.
     Cancelled,
     /// Not sent: the request itself is unfit.
@@ -69,6 +71,7 @@ impl fmt::Display for ErrorKind {
             Self::IdleTimeout => "the body went silent",
             Self::Rejected => "the response is a failure",
             Self::BrokenStream => "the answer broke off",
+            Self::NoRoom => "too many bytes of responses are being held",
             Self::Cancelled => "another attempt answered first",
             Self::BadRequest => "the request cannot be sent",
             Self::CircuitOpen => "the circuit is open",

@@ -10,6 +10,7 @@ use axum::{
 use backstop::{
     ConfigError, Fleet,
     health::Monitor,
+    kit::Tally,
     llm::{Client, Dialect},
     valkey::FleetBuilder,
 };
@@ -21,7 +22,6 @@ use crate::{
     Access, Config, Limits, Monitoring,
     api::Api,
     failure::Censor,
-    intake::Tally,
     refusal::Refusal,
     webhook::{self, Webhook},
 };

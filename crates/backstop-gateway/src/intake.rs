@@ -1,16 +1,10 @@
 //! Takes requests in, within limits on their number, size and pace.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::time::Duration;
 
 use backstop::{
     ConfigError,
-    kit::{self, Gather},
+    kit::{self, Gather, Share},
 };
 use bytes::Bytes;
 use http::StatusCode;
@@ -67,48 +61,14 @@ impl Limits {
     }
 }
 
-/// A total that [`Share`]s add to while they live.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Tally(Arc<AtomicUsize>);
-
-#[derive(Debug)]
-pub(crate) struct Share {
-    tally: Tally,
-    size: usize,
-}
-
-impl Tally {
-    pub(crate) fn total(&self) -> usize {
-        self.0.load(Relaxed)
+/// Adds to `share`, and refuses the request if the total is then over `limit`.
+pub(crate) fn claim(share: &mut Share, more: usize, limit: usize) -> Result<(), Refusal> {
+    if share.add(more) <= limit {
+        return Ok(());
     }
-
-    /// A share of nothing yet.
-    pub(crate) fn share(&self) -> Share {
-        Share { tally: self.clone(), size: 0 }
-    }
-}
-
-impl Share {
-    /// Adds to the share, and returns the new total.
-    pub(crate) fn add(&mut self, more: usize) -> usize {
-        self.size += more;
-        self.tally.0.fetch_add(more, Relaxed) + more
-    }
-
-    pub(crate) fn add_within(&mut self, more: usize, limit: usize) -> Result<(), Refusal> {
-        if self.add(more) <= limit {
-            return Ok(());
-        }
-        let message = "the gateway is at its limit of requests or buffered bytes";
-        let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", message);
-        Err(refusal.retry_after(Some(Duration::from_secs(1))))
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.tally.0.fetch_sub(self.size, Relaxed);
-    }
+    let message = "the gateway is at its limit of requests or buffered bytes";
+    let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", message);
+    Err(refusal.retry_after(Some(Duration::from_secs(1))))
 }
 
 /// Reads a body whole. Only bytes that arrive are added to `held`, whatever length is declared.
@@ -145,7 +105,7 @@ where
         if whole.len() + chunk.len() > limits.max_body {
             return Err(too_large());
         }
-        held.add_within(chunk.len(), limits.max_buffered)?;
+        claim(held, chunk.len(), limits.max_buffered)?;
         whole.push(chunk, body.size_hint().lower());
     }
     Ok(whole.into_bytes())

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::response::Response;
 use backstop::{
     Ledger,
+    kit::Share,
     llm::{self, Dialect},
     validate::Format,
 };
@@ -19,7 +20,7 @@ use crate::{
     ATTEMPTS, Gateway,
     api::{self, Api},
     gateway::Live,
-    intake::{self, Share},
+    intake,
     refusal::Refusal,
     reply::{Events, Whole},
 };
@@ -108,7 +109,7 @@ where
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid_request", message));
     }
     let (mut place, mut held) = (live.requests.share(), live.buffered.share());
-    place.add_within(1, live.limits.max_requests)?;
+    intake::claim(&mut place, 1, live.limits.max_requests)?;
     let body = intake::read(upload, &mut held, &live.limits).await?;
     Ok(Admitted { place, held, body })
 }

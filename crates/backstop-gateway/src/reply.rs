@@ -7,18 +7,17 @@ use std::{
     time::Duration,
 };
 
-use backstop::{BoxFuture, Error, Progress, kit, llm};
+use backstop::{
+    BoxFuture, Error, Progress,
+    kit::{self, Share, Tally},
+    llm,
+};
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::{
-    failure::Censor,
-    gateway::Live,
-    intake::{Share, Tally},
-    refusal::Refusal,
-};
+use crate::{failure::Censor, gateway::Live, refusal::Refusal};
 
 /// A chunk of this size is counted as buffered until it has been written.
 const LARGE: usize = 64 << 10;
@@ -32,17 +31,6 @@ pub(crate) struct Whole {
     _place: Share,
 }
 
-struct Counted {
-    chunk: Bytes,
-    _share: Share,
-}
-
-impl AsRef<[u8]> for Counted {
-    fn as_ref(&self) -> &[u8] {
-        &self.chunk
-    }
-}
-
 impl Whole {
     pub(crate) fn new(body: backstop::Body, buffered: Tally, place: Share) -> Self {
         Self { body, buffered, _place: place }
@@ -54,7 +42,7 @@ impl Whole {
         }
         let mut share = self.buffered.share();
         share.add(chunk.len());
-        Bytes::from_owner(Counted { chunk, _share: share })
+        share.hand_to(chunk)
     }
 }
 

@@ -52,7 +52,9 @@ impl Problem {
                 (StatusCode::BAD_REQUEST, "no_suitable_endpoint")
             }
             (kind, _) if kind.is_timeout() => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
-            (ErrorKind::QueueFull, _) => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+            (ErrorKind::QueueFull | ErrorKind::NoRoom, _) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "overloaded")
+            }
             (ErrorKind::CircuitOpen | ErrorKind::NoEndpoint, _) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "no_endpoint_available")
             }

@@ -11,13 +11,13 @@ use backstop_core::{
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
-use crate::{Judge, stream::Stream};
+use crate::{Judge, hold::Hold, stream::Stream};
 
 /// The body of a response from [`Validate`](crate::Validate): what was held, and then the rest.
 pub struct ValidateBody<B, J>(pub(crate) Kind<B, J>);
 
 pub(crate) enum Kind<B, J> {
-    Plain(Replay<B>),
+    Plain(Replay<B>, Hold),
     Stream(Box<Stream<B, J>>),
 }
 
@@ -30,18 +30,20 @@ impl<B: ResponseBody, J: Judge> Body for ValidateBody<B, J> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         match &mut self.0 {
-            Kind::Plain(body) => Pin::new(body).poll_frame(cx),
+            Kind::Plain(body, hold) => Pin::new(body)
+                .poll_frame(cx)
+                .map_ok(|frame| frame.map_data(|data| hold.release(data))),
             Kind::Stream(stream) => stream.poll_frame(cx),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(&self.0, Kind::Plain(body) if body.is_end_stream())
+        matches!(&self.0, Kind::Plain(body, _) if body.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Kind::Plain(body) => body.size_hint(),
+            Kind::Plain(body, _) => body.size_hint(),
             Kind::Stream(_) => SizeHint::new(),
         }
     }

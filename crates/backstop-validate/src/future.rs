@@ -17,10 +17,12 @@ use tokio::time::{Sleep, sleep};
 use crate::{
     Flaw, Judge, Plan, ValidateBody, ValidateConfig,
     body::Kind,
+    hold::Hold,
     stream::{Failure, Stream},
 };
 
-/// A failed response is judged by its head alone if its body is larger or slower than this.
+/// A failed response is judged by its head alone if its body is larger or slower than this, or
+/// finds no room.
 const MAX_ERROR_BODY: usize = 1 << 20;
 const ERROR_BODY_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -39,14 +41,14 @@ pin_project! {
 }
 
 enum State<B, J> {
-    Head(J),
-    Body { head: Parts, body: Replay<B>, judge: J, patience: Option<Pin<Box<Sleep>>> },
+    Head(J, Hold),
+    Body { head: Parts, body: Replay<B>, judge: J, hold: Hold, patience: Option<Pin<Box<Sleep>>> },
     Events { head: Parts, stream: Box<Stream<B, J>> },
 }
 
 impl<F, B, J> ValidateFuture<F, B, J> {
-    pub(crate) fn new(inner: F, judge: J, config: ValidateConfig) -> Self {
-        Self { inner, config, state: Some(State::Head(judge)) }
+    pub(crate) fn new(inner: F, judge: J, hold: Hold, config: ValidateConfig) -> Self {
+        Self { inner, config, state: Some(State::Head(judge, hold)) }
     }
 }
 
@@ -61,25 +63,25 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        if let Some(State::Head(_)) = this.state {
+        if let Some(State::Head(..)) = this.state {
             let (head, body) = ready!(this.inner.poll(cx)).map_err(Error::wrap)?.into_parts();
-            let Some(State::Head(mut judge)) = this.state.take() else { unreachable!() };
+            let Some(State::Head(mut judge, hold)) = this.state.take() else { unreachable!() };
             *this.state = Some(match judge.head(&head) {
                 Ok(Plan::Events(format)) if head.status.is_success() && !is_encoded(&head) => {
                     State::Events {
                         head,
-                        stream: Box::new(Stream::new(body, judge, format, this.config)),
+                        stream: Box::new(Stream::new(body, judge, hold, format, this.config)),
                     }
                 }
                 Ok(Plan::Body) if !is_encoded(&head) => {
-                    State::Body { head, body: Replay::new(body), judge, patience: None }
+                    State::Body { head, body: Replay::new(body), judge, hold, patience: None }
                 }
                 Ok(Plan::Body) if !head.status.is_success() => {
                     let finding = judge.body(&head, &[]);
-                    return Poll::Ready(conclude(head, Replay::new(body), finding));
+                    return Poll::Ready(conclude(head, Replay::new(body), hold, finding));
                 }
                 finding => {
-                    return Poll::Ready(conclude(head, Replay::new(body), finding.map(drop)));
+                    return Poll::Ready(conclude(head, Replay::new(body), hold, finding.map(drop)));
                 }
             });
         }
@@ -95,14 +97,15 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failure>> {
         match self {
-            Self::Head(_) => unreachable!("the head has come"),
+            Self::Head(..) => unreachable!("the head has come"),
             Self::Events { stream, .. } => stream.poll_commit(cx),
-            Self::Body { head, body, judge, .. } if head.status.is_success() => {
-                ready!(body.poll_fill(judge.max_body(config.max_body), cx));
+            Self::Body { head, body, judge, hold, .. } if head.status.is_success() => {
+                ready!(hold.poll_fill(body, judge.max_body(config.max_body), cx))
+                    .map_err(Failure::Transport)?;
                 Poll::Ready(body.take_error().map(Failure::Transport).map_or(Ok(()), Err))
             }
-            Self::Body { body, patience, .. } => {
-                if body.poll_fill(MAX_ERROR_BODY, cx).is_pending() {
+            Self::Body { body, hold, patience, .. } => {
+                if hold.poll_fill(body, MAX_ERROR_BODY, cx).is_pending() {
                     ready!(
                         patience
                             .get_or_insert_with(|| Box::pin(sleep(ERROR_BODY_PATIENCE)))
@@ -121,7 +124,7 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
         committed: Result<(), Failure>,
     ) -> Outcome<B, J> {
         match (self, committed) {
-            (Self::Head(_), _) => unreachable!("the head has come"),
+            (Self::Head(..), _) => unreachable!("the head has come"),
             // A head came, so the request arrived, whatever the body's error looks like.
             (_, Err(Failure::Transport(error))) if error.kind() == ErrorKind::Connect => {
                 Err(Error::new(ErrorKind::Transport, Class::Transient).with_source(error))
@@ -142,7 +145,7 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
                 head.headers.remove(header::CONTENT_LENGTH);
                 Ok(Response::from_parts(head, ValidateBody(Kind::Stream(stream))))
             }
-            (Self::Body { head, body, mut judge, .. }, Ok(())) => {
+            (Self::Body { head, body, mut judge, hold, .. }, Ok(())) => {
                 let is_success = head.status.is_success();
                 // A body over the cap may have come whole too, but only by luck of its chunks.
                 let cap = if is_success { judge.max_body(config.max_body) } else { MAX_ERROR_BODY };
@@ -152,12 +155,12 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
                     (false, true) => {
                         let finding = judge.oversized();
                         return match finding {
-                            Ok(()) => conclude(head, body, finding),
+                            Ok(()) => conclude(head, body, hold, finding),
                             Err(flaw) => Err(reject(head, Bytes::new(), flaw)),
                         };
                     }
                 };
-                conclude(head, body, finding)
+                conclude(head, body, hold, finding)
             }
         }
     }
@@ -166,14 +169,17 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
 fn conclude<B: ResponseBody, J>(
     mut head: Parts,
     mut body: Replay<B>,
+    mut hold: Hold,
     finding: Result<(), Flaw>,
 ) -> Outcome<B, J> {
     match finding {
-        Err(flaw) if head.status.is_success() => return Err(reject(head, body.take_held(), flaw)),
+        Err(flaw) if head.status.is_success() => {
+            return Err(reject(head, hold.release(body.take_held()), flaw));
+        }
         Err(flaw) => drop(head.extensions.insert(verdict(&head, &flaw))),
         Ok(()) => {}
     }
-    Ok(Response::from_parts(head, ValidateBody(Kind::Plain(body))))
+    Ok(Response::from_parts(head, ValidateBody(Kind::Plain(body, hold))))
 }
 
 fn reject(head: Parts, bytes: Bytes, flaw: Flaw) -> Error {

@@ -3,12 +3,15 @@ use std::{
     task::{Context, Poll},
 };
 
-use backstop_core::{BoxError, ConfigError, Error, kit::ResponseBody};
+use backstop_core::{
+    BoxError, ConfigError, Error,
+    kit::{ResponseBody, Tally},
+};
 use http::{HeaderValue, Request, Response, header, response::Parts};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{Checks, Event, Flaw, Judge, Rules, Signal, ValidateBody, ValidateFuture};
+use crate::{Checks, Event, Flaw, Judge, Rules, Signal, ValidateBody, ValidateFuture, hold::Hold};
 
 backstop_core::config! {
     /// The settings of a [`ValidateLayer`].
@@ -21,6 +24,10 @@ backstop_core::config! {
         max_preamble: usize = 1 << 20,
         /// The largest event. A larger one fails the stream. Default: 32 MiB.
         max_event: usize = 32 << 20,
+        /// The most bytes of large responses, those over 64 KiB, that the layer and its clones hold
+        /// at once. They count until the caller drops them, and one that does not fit fails.
+        /// Default: 1 GiB.
+        max_held: usize = 1 << 30,
     }
 }
 
@@ -29,7 +36,9 @@ impl ValidateConfig {
     pub fn build(self) -> Result<ValidateLayer, ConfigError> {
         ConfigError::ensure(self.max_body > 0, "max_body", "must be above zero")?;
         ConfigError::ensure(self.max_event > 0, "max_event", "must be above zero")?;
-        Ok(ValidateLayer { rules: Checks::default(), config: self })
+        let has_room = self.max_held >= self.max_body.max(self.max_event);
+        ConfigError::ensure(has_room, "max_held", "must be at least `max_body` and `max_event`")?;
+        Ok(ValidateLayer { config: self, ..ValidateLayer::default() })
     }
 }
 
@@ -39,11 +48,12 @@ impl ValidateConfig {
 pub struct ValidateLayer<R = Checks> {
     rules: R,
     config: ValidateConfig,
+    held: Tally,
 }
 
 impl Default for ValidateLayer {
     fn default() -> Self {
-        Self { rules: Checks::default(), config: ValidateConfig::default() }
+        Self { rules: Checks::default(), config: ValidateConfig::default(), held: Tally::default() }
     }
 }
 
@@ -55,7 +65,7 @@ impl ValidateLayer {
 
     /// Judges by `rules` alone.
     pub fn rules<R: Rules>(self, rules: R) -> ValidateLayer<R> {
-        ValidateLayer { rules, config: self.config }
+        ValidateLayer { rules, config: self.config, held: self.held }
     }
 
     /// Judges every response's status and headers.
@@ -132,6 +142,8 @@ where
                 .headers_mut()
                 .insert(header::ACCEPT_ENCODING, const { HeaderValue::from_static("identity") });
         }
-        ValidateFuture::new(self.inner.call(request), judge, self.layer.config.clone())
+        let ValidateLayer { config, held, .. } = &self.layer;
+        let hold = Hold::new(held, config.max_held);
+        ValidateFuture::new(self.inner.call(request), judge, hold, config.clone())
     }
 }

@@ -20,6 +20,7 @@ mod body;
 mod checks;
 mod event;
 mod future;
+mod hold;
 mod layer;
 mod rules;
 mod stream;

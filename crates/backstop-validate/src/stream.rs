@@ -14,7 +14,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Response};
 use http_body::Frame;
 
-use crate::{Event, Flaw, Format, Judge, Signal, ValidateConfig, event::Splitter};
+use crate::{Event, Flaw, Format, Judge, Signal, ValidateConfig, event::Splitter, hold::Hold};
 
 pub(crate) enum Failure {
     /// The judge's finding, and the event that it is about.
@@ -26,6 +26,7 @@ pub(crate) struct Stream<B, J> {
     /// `None` once it has ended or failed, which hangs up on the server.
     source: Option<B>,
     judge: J,
+    hold: Hold,
     splitter: Splitter,
     /// The start of an event whose end has yet to come.
     unfinished: Gather,
@@ -41,10 +42,17 @@ pub(crate) struct Stream<B, J> {
 }
 
 impl<B: ResponseBody, J: Judge> Stream<B, J> {
-    pub(crate) fn new(source: B, judge: J, format: Format, config: &ValidateConfig) -> Self {
+    pub(crate) fn new(
+        source: B,
+        judge: J,
+        hold: Hold,
+        format: Format,
+        config: &ValidateConfig,
+    ) -> Self {
         Self {
             source: Some(source),
             judge,
+            hold,
             splitter: Splitter::new(format),
             unfinished: Gather::default(),
             held: Gather::default(),
@@ -72,7 +80,7 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         loop {
             let data = match self.held.is_empty() {
-                false => mem::take(&mut self.held).into_bytes(),
+                false => self.hold.release(mem::take(&mut self.held).into_bytes()),
                 true => mem::take(&mut self.fresh),
             };
             if !data.is_empty() {
@@ -137,7 +145,7 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
     fn keep_unfinished(&mut self, part: Bytes) -> Result<(), Failure> {
         self.check_size(self.unfinished.len() + part.len())?;
         self.unfinished.push(part, 0);
-        Ok(())
+        self.hold.cover(self.held.len() + self.unfinished.len()).map_err(Failure::Transport)
     }
 
     fn check_size(&self, event: usize) -> Result<(), Failure> {

@@ -16,6 +16,7 @@ mod snapshot;
 #[doc(hidden)]
 pub mod sync;
 mod table;
+mod tally;
 mod time;
 mod wait;
 
@@ -32,6 +33,7 @@ pub use replay::Replay;
 pub use scope::{Entered, Expiry, Scope};
 pub use snapshot::{Keeping, Latitude, Snapshot, is_harmless};
 pub use table::{Lease, Table};
+pub use tally::{Share, Tally};
 pub use time::{after, doubled, lend_now, now};
 pub use wait::{retry_after, stated_wait};
 

@@ -1,0 +1,75 @@
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use bytes::Bytes;
+
+/// A total that [`Share`]s add to while they live. Clones are the same total.
+#[derive(Clone, Debug, Default)]
+pub struct Tally(Arc<AtomicUsize>);
+
+/// A part of a [`Tally`], which is given back when this is dropped.
+#[derive(Debug)]
+pub struct Share {
+    tally: Tally,
+    size: usize,
+}
+
+impl Tally {
+    /// The sum of its shares.
+    pub fn total(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    /// A share of nothing yet.
+    #[inline]
+    pub fn share(&self) -> Share {
+        Share { tally: self.clone(), size: 0 }
+    }
+}
+
+impl Share {
+    /// How much has been added to it.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Adds to the share, and returns the new total.
+    #[inline]
+    pub fn add(&mut self, more: usize) -> usize {
+        self.size += more;
+        self.tally.0.fetch_add(more, Relaxed) + more
+    }
+
+    /// Hands what has been added so far to `bytes`, until the last part of them is dropped.
+    #[inline]
+    pub fn hand_to(&mut self, bytes: Bytes) -> Bytes {
+        if self.size == 0 {
+            return bytes;
+        }
+        let share = Self { tally: self.tally.clone(), size: std::mem::take(&mut self.size) };
+        Bytes::from_owner(Counted { bytes, _share: share })
+    }
+}
+
+impl Drop for Share {
+    #[inline]
+    fn drop(&mut self) {
+        if self.size > 0 {
+            self.tally.0.fetch_sub(self.size, Relaxed);
+        }
+    }
+}
+
+struct Counted {
+    bytes: Bytes,
+    _share: Share,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}

@@ -1,0 +1,56 @@
+//! Bounds the bytes that all of a layer's responses hold together.
+
+use std::task::{Context, Poll, ready};
+
+use backstop_core::{
+    Class, Error, ErrorKind,
+    kit::{Replay, ResponseBody, Share, Tally},
+};
+use bytes::Bytes;
+
+/// Bytes are counted in steps of at least this many, so a small response is never turned away.
+const STEP: usize = 64 << 10;
+
+/// One response's part of `max_held`.
+pub(crate) struct Hold {
+    share: Share,
+    limit: usize,
+}
+
+impl Hold {
+    pub(crate) fn new(total: &Tally, limit: usize) -> Self {
+        Self { share: total.share(), limit }
+    }
+
+    /// Notes that the response now holds this many bytes, and fails if there is no room for them.
+    pub(crate) fn cover(&mut self, held: usize) -> Result<(), Error> {
+        let more = held.saturating_sub(self.share.size());
+        match more <= STEP || self.share.add(more) <= self.limit {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::NoRoom, Class::Unsuitable)),
+        }
+    }
+
+    /// Reads ahead until the body ends or fails, or more than `cap` bytes are held.
+    pub(crate) fn poll_fill<B: ResponseBody>(
+        &mut self,
+        body: &mut Replay<B>,
+        cap: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        loop {
+            let step = cap.min(self.share.size() + STEP);
+            ready!(body.poll_fill(step, cx));
+            let held = body.held().len();
+            self.cover(held)?;
+            if held <= step || held > cap {
+                return Poll::Ready(Ok(()));
+            }
+        }
+    }
+
+    /// Passes the held bytes on. They count until they are dropped, however slow their reader.
+    pub(crate) fn release(&mut self, held: Bytes) -> Bytes {
+        self.share.hand_to(held)
+    }
+}
