@@ -32,7 +32,8 @@ pub(crate) struct Limits {
     /// The most bytes held at once, of requests and of large answers. Default: 1 GiB.
     pub(crate) max_buffered: usize,
     /// The time to send a request's head, and the time to send its body, which gets another second
-    /// for each 64 KiB that arrives. An idle connection is closed after it too. Default: 75 s.
+    /// for each 64 KiB that arrives. An idle HTTP/1.1 connection is closed after it too, and so is
+    /// an answer that is not being read. Default: 75 s.
     #[serde(with = "kit::duration::required")]
     pub(crate) read_timeout: Duration,
 }

@@ -36,6 +36,7 @@ mod refusal;
 mod relay;
 mod reply;
 mod server;
+mod stall;
 mod webhook;
 
 pub use access::Access;

@@ -10,10 +10,10 @@ use std::{
 };
 
 use axum::Router;
-use http::Request;
+use http::{Request, Version};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
+    rt::{TokioIo, TokioTimer},
     server::{
         conn::auto,
         graceful::{GracefulShutdown, Watcher},
@@ -26,7 +26,11 @@ use tokio::{
 };
 use tower::ServiceExt;
 
-use crate::{Gateway, api::Api};
+use crate::{
+    Gateway,
+    api::Api,
+    stall::{Impatient, Watched},
+};
 
 const BACKLOG: u32 = 4096;
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
@@ -103,7 +107,7 @@ async fn converse(stream: TcpStream, gateway: Gateway, others: Router, watcher: 
     if let Err(error) = tune(&stream, patience) {
         tracing::debug!(%error, "could not set a socket's options");
     }
-    let mut builder = auto::Builder::new(TokioExecutor::new());
+    let mut builder = auto::Builder::new(Impatient(patience));
     builder
         .http1()
         .timer(TokioTimer::new())
@@ -120,16 +124,18 @@ async fn converse(stream: TcpStream, gateway: Gateway, others: Router, watcher: 
     let has_spoken = AtomicBool::new(false);
     let service = service_fn(|request: Request<Incoming>| {
         has_spoken.store(true, Relaxed);
+        let is_http2 = request.version() == Version::HTTP_2;
         // The API goes straight to the relay, which saves it the router's allocations.
         let call = match Api::of(request.method(), request.uri().path()) {
             Some(api) => Ok(gateway.relay(api, request)),
             None => Err(Box::pin(others.clone().oneshot(request))),
         };
         async move {
-            match call {
-                Ok(relay) => Ok::<_, Infallible>(relay.await),
-                Err(routed) => routed.await,
-            }
+            let response = match call {
+                Ok(relay) => relay.await,
+                Err(routed) => routed.await?,
+            };
+            Ok::<_, Infallible>(if is_http2 { response.map(Watched::wrap) } else { response })
         }
     });
     let mut connection =

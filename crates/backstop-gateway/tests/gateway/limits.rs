@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use backstop_test::{Reply, post_json};
+use backstop_test::{Reply, post_json, read_body};
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -105,5 +106,27 @@ async fn an_answer_that_is_too_large_or_oddly_typed_is_not_passed_unjudged() {
     ] {
         rig.both(reply);
         assert_eq!(send(rig.request(path, false)).await.status, status);
+    }
+}
+
+#[tokio::test]
+async fn an_http2_caller_who_stops_reading_loses_only_that_stream() {
+    let rig = Rig::new("limits.read_timeout = '1s'").await;
+    let mut client = Client::builder(TokioExecutor::new());
+    let client = client.http2_only(true).http2_initial_stream_window_size(1 << 16).build_http();
+    let load = async || send(rig.get("/report")).await.json["load"].clone();
+    let text = format!("{} ", "x".repeat(100_000)).repeat(5);
+    for stream in [false, true] {
+        rig.a.sequence(
+            [Reply::ok().text(&text)],
+            Reply::ok().text(&text).delay(Duration::from_secs(2)),
+        );
+        let request = || client.request(rig.request("/v1/chat/completions", stream));
+        let unread = request().await.unwrap();
+        let read = read_body(request().await.unwrap()).await;
+        assert!(read.error.is_none() && read.bytes.len() > text.len());
+        until(async || load().await == serde_json::json!({"requests": 0, "buffered_bytes": 0}))
+            .await;
+        assert!(read_body(unread).await.error.is_some());
     }
 }
