@@ -114,11 +114,13 @@ pub(crate) struct Splitter {
     in_event: bool,
     in_line: bool,
     after_cr: bool,
+    /// Whether the last end that was found is only the late LF of the event before.
+    pub(crate) is_late_lf: bool,
 }
 
 impl Splitter {
     pub(crate) fn new(format: Format) -> Self {
-        Self { format, in_event: false, in_line: false, after_cr: false }
+        Self { format, in_event: false, in_line: false, after_cr: false, is_late_lf: false }
     }
 
     /// How many of these bytes, which follow those seen so far, finish the current event.
@@ -129,7 +131,8 @@ impl Splitter {
         let mut at = usize::from(*bytes.first()? == b'\n' && self.after_cr);
         self.after_cr = false;
         // The LF of an event's last CRLF is passed on at once, since readers wait for it.
-        if at == 1 && !self.in_event {
+        self.is_late_lf = at == 1 && !self.in_event;
+        if self.is_late_lf {
             return Some(1);
         }
         self.in_event = true;

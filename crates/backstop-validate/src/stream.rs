@@ -38,6 +38,9 @@ pub(crate) struct Stream<B, J> {
     /// How many more bytes may be held back. `None` from the commit point on.
     room: Option<usize>,
     max_event: usize,
+    /// The bytes since the last output. A flood of them would never let an idle timer run.
+    quiet: usize,
+    max_quiet: usize,
     pub(crate) progress: Progress,
 }
 
@@ -61,6 +64,8 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
             failure: None,
             room: Some(config.max_preamble),
             max_event: config.max_event,
+            quiet: 0,
+            max_quiet: config.max_event.max(config.max_preamble),
             progress: Progress::default(),
         }
     }
@@ -164,7 +169,9 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
         rule: impl FnOnce(&mut J, &Event<'_>) -> Result<Signal, Flaw>,
     ) -> Result<(), Failure> {
         // The LF of a last CRLF never counts, since it may come in a chunk of its own.
-        self.check_size(bytes.len() - usize::from(bytes.ends_with(b"\r\n")))?;
+        let is_crlf = bytes.ends_with(b"\r\n") || self.splitter.is_late_lf;
+        let size = bytes.len().saturating_sub(is_crlf.into());
+        self.check_size(size)?;
         let signal = match Event::parse(self.splitter.format, bytes) {
             None => Signal::Quiet,
             Some(event) => {
@@ -173,9 +180,14 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
             }
         };
         if signal == Signal::Quiet {
+            self.quiet += size;
+            if self.quiet > self.max_quiet {
+                let flaw = Flaw::invalid("the stream goes on and on with no output");
+                return Err(Failure::Flaw(flaw, Bytes::new()));
+            }
             self.room = self.room.and_then(|room| room.checked_sub(bytes.len()));
         } else {
-            self.room = None;
+            (self.room, self.quiet) = (None, 0);
             self.progress.advance();
         }
         if signal == Signal::Complete {

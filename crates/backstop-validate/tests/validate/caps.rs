@@ -82,3 +82,14 @@ async fn large_responses_share_max_held_until_their_bytes_are_dropped() {
     }
     assert_eq!(ValidateLayer::builder().max_held(MIB).build().unwrap_err().setting(), "max_held");
 }
+
+#[tokio::test]
+async fn a_flood_of_keep_alives_fails_the_stream() {
+    let layer = capped(ValidateLayer::builder().max_event(16).max_preamble(0));
+    for (quiet, fitting) in [("\n", 16), (":\r\n\r\n", 4)] {
+        let run = format!("data: a\r\n\r\n{}", quiet.repeat(fitting));
+        let text = format!("{run}{run}data: done\n\n");
+        assert_stream(&layer, &text, End::Clean, Seen::Whole(text.clone())).await;
+        assert_stream(&layer, &format!("{run}{quiet}"), End::Never, Seen::Broken(run)).await;
+    }
+}
