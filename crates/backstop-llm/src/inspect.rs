@@ -1,5 +1,5 @@
 use std::{
-    fmt, mem,
+    fmt,
     pin::Pin,
     task::{Context, Poll, Waker, ready},
 };
@@ -19,8 +19,6 @@ use crate::{
     api::{Operation, Purpose},
     request::Analysis,
 };
-
-const MAX_BODY: usize = 256 << 20;
 
 /// Reads each request once, and marks it for the layers below. Put it on top of the stack.
 ///
@@ -95,7 +93,9 @@ where
         let is_json = operation.is_inference()
             || (operation.purpose == Purpose::Objects && declares_json(headers));
         let body = match is_json && !is_encoded(headers) {
-            true => Some(ready!(self.poll_body(cx))?),
+            true => {
+                Some(ready!(self.read.poll_request_body(Pin::new(self.request.body_mut()), cx))?)
+            }
             false => None,
         };
         let mut analysis = Analysis::of_head(&self.request, operation);
@@ -115,22 +115,6 @@ where
         }
         analysis.attach(self.request.extensions_mut());
         Poll::Ready(Ok(()))
-    }
-
-    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
-        let body = self.request.body_mut();
-        loop {
-            let to_come = body.size_hint().lower();
-            if to_come.saturating_add(self.read.len() as u64) > MAX_BODY as u64 {
-                return Poll::Ready(Err(Error::bad_request("its body is over 256 MiB")));
-            }
-            let Some(frame) = ready!(Pin::new(&mut *body).poll_frame(cx)) else {
-                return Poll::Ready(Ok(mem::take(&mut self.read).into_bytes()));
-            };
-            let frame =
-                frame.map_err(|error| Error::bad_request("its body failed").with_source(error))?;
-            self.read.push(frame.into_data().unwrap_or_default(), body.size_hint().lower());
-        }
     }
 }
 

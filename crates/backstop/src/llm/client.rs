@@ -1,5 +1,7 @@
 use std::{
     fmt,
+    future::poll_fn,
+    pin::pin,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -10,14 +12,12 @@ use backstop_health::EndpointHealth;
 use backstop_llm::{Inspect, Providers, SpendReport, Steer, Tiered};
 use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::Full;
 use tokio::time::{Instant, timeout_at};
 use tower::{Service, ServiceExt, util::Either};
 
 use super::{Answer, Chat, ChatStream, ClientBuilder};
 use crate::{Body, BoxFuture, Stack, StackHandle};
-
-const MAX_REQUEST: usize = 256 << 20;
 
 type Layers = Inspect<Either<Tiered<Steer<Stack>>, Steer<Stack>>>;
 
@@ -97,26 +97,21 @@ where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
 {
     let (mut head, body) = request.into_parts();
-    if body.size_hint().lower() > MAX_REQUEST as u64 {
-        return Err(Error::bad_request("its body is over 256 MiB"));
-    }
+    let (mut body, mut read) = (pin!(body), kit::Gather::default());
     let started = Instant::now();
     let ours = kit::after(started, limit);
     let end = head.extensions.get().map_or(ours, |&Deadline(theirs)| ours.min(theirs));
-    let collected = timeout_at(end, Limited::new(body, MAX_REQUEST).collect())
+    let collected = timeout_at(end, poll_fn(|cx| read.poll_request_body(body.as_mut(), cx)))
         .await
         .map_err(|_| {
             Error::new(ErrorKind::Deadline, Class::CallerError)
                 .with_reason("the request's body was slow")
-        })?
-        .map_err(|error| {
-            Error::bad_request("its body failed, or is over 256 MiB").with_source(error)
-        })?;
+        })??;
     // A slow body shortens the call, and no endpoint is to blame for that.
     if started.elapsed() > limit / 100 {
         head.extensions.insert(Deadline(end));
     }
-    Ok(Request::from_parts(head, Full::new(collected.to_bytes())))
+    Ok(Request::from_parts(head, Full::new(collected)))
 }
 
 impl<B> Service<Request<B>> for Client
