@@ -227,22 +227,30 @@ where
         }
     }
 
+    /// The endpoint to try next, and whether it is a last resort.
+    fn choose(&mut self) -> Option<(Pick, bool)> {
+        let (now, allows_repeat) = (Instant::now(), !self.has_sent);
+        let may_resort = !self.has_sent && self.unready.is_empty();
+        // To look at every endpoint again after each refusal would take quadratic time.
+        if may_resort
+            && self.standings.has_begun_last_resorts()
+            && let Some(pick) = self.standings.pick_last_resort(now)
+        {
+            return Some((pick, true));
+        }
+        let daring = if self.effort.attempts() == 0 { Daring::Canaries } else { Daring::Trials };
+        let safest = self
+            .snapshot
+            .is_none()
+            .then(|| self.standings.pick(Daring::Untroubled, allows_repeat, now));
+        match safest.flatten().or_else(|| self.standings.pick(daring, allows_repeat, now)) {
+            None if may_resort => Some((self.standings.pick_last_resort(now)?, true)),
+            pick => Some((pick?, false)),
+        }
+    }
+
     fn launch_any(&mut self) -> bool {
-        loop {
-            let (now, allows_repeat) = (Instant::now(), !self.has_sent);
-            let daring =
-                if self.effort.attempts() == 0 { Daring::Canaries } else { Daring::Trials };
-            let safest = self
-                .snapshot
-                .is_none()
-                .then(|| self.standings.pick(Daring::Untroubled, allows_repeat, now));
-            let pick = safest.flatten().or_else(|| self.standings.pick(daring, allows_repeat, now));
-            let is_last_resort = pick.is_none() && !self.has_sent && self.unready.is_empty();
-            let Some(pick) =
-                pick.or_else(|| is_last_resort.then(|| self.standings.pick_last_resort(now))?)
-            else {
-                return false;
-            };
+        while let Some((pick, is_last_resort)) = self.choose() {
             let mut service = self.shared.service(pick.index);
             self.standings.set_busy(pick.index, true);
             if is_ready_now(&mut service) {
@@ -251,6 +259,7 @@ where
             }
             self.unready.push((pick, service));
         }
+        false
     }
 
     async fn launch_when_ready(&mut self) -> Result<(), Outlook> {

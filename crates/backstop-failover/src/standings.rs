@@ -52,7 +52,12 @@ struct Standing {
     /// It has the request now, or is being readied for it.
     is_busy: bool,
     refusal: Option<Refusal>,
-    had_last_resort: bool,
+}
+
+impl Standing {
+    fn is_untried(&self) -> bool {
+        self.tries == 0 && !self.is_ruled_out && !self.is_busy
+    }
 }
 
 pub(crate) struct Standings {
@@ -61,6 +66,9 @@ pub(crate) struct Standings {
     each: Vec<Standing>,
     /// How many of the ledger's attempts have been taken in.
     seen: usize,
+    untried: u32,
+    /// How many endpoints, in order, have had their turn as a last resort.
+    last_resorts: usize,
     /// On a request's last attempt: the latest that it can wait for others to make the trial.
     pub(crate) leaves_trials_until: Option<Instant>,
 }
@@ -72,7 +80,16 @@ impl Standings {
             is_ruled_out: is_barred(member.gate.name()),
             ..Standing::default()
         });
-        Self { each: each.collect(), pool, route, seen: 0, leaves_trials_until: None }
+        let each: Vec<_> = each.collect();
+        let untried = each.iter().filter(|standing| standing.is_untried()).count() as u32;
+        Self { each, pool, route, seen: 0, untried, last_resorts: 0, leaves_trials_until: None }
+    }
+
+    fn update(&mut self, index: usize, change: impl FnOnce(&mut Standing)) {
+        let standing = &mut self.each[index];
+        self.untried -= u32::from(standing.is_untried());
+        change(standing);
+        self.untried += u32::from(standing.is_untried());
     }
 
     pub(crate) fn take_in(&mut self, attempts: &[Attempt]) {
@@ -80,24 +97,25 @@ impl Standings {
             let Some(index) = attempt.endpoint().and_then(|name| self.pool.index_of(name)) else {
                 continue;
             };
-            let standing = &mut self.each[index];
-            standing.tries += 1;
-            standing.is_ruled_out |= !attempt.verdict().class().retry_here();
-            standing.may_have_processed |= attempt.may_have_been_processed();
-            standing.told = standing.told.max(attempt.wait_ends());
+            self.update(index, |standing| {
+                standing.tries += 1;
+                standing.is_ruled_out |= !attempt.verdict().class().retry_here();
+                standing.may_have_processed |= attempt.may_have_been_processed();
+                standing.told = standing.told.max(attempt.wait_ends());
+            });
         }
         self.seen = attempts.len();
     }
 
     /// Keeps a request with an `Idempotency-Key` to the endpoint that knows the key.
     pub(crate) fn pin(&mut self) {
-        self.each
-            .iter_mut()
-            .for_each(|standing| standing.is_ruled_out |= !standing.may_have_processed);
+        for index in 0..self.each.len() {
+            self.update(index, |standing| standing.is_ruled_out |= !standing.may_have_processed);
+        }
     }
 
     pub(crate) fn set_busy(&mut self, index: usize, is_busy: bool) {
-        self.each[index].is_busy = is_busy;
+        self.update(index, |standing| standing.is_busy = is_busy);
     }
 
     pub(crate) fn refuse(&mut self, index: usize, refusal: Refusal) {
@@ -105,16 +123,16 @@ impl Standings {
     }
 
     pub(crate) fn forget_refusals(&mut self) {
-        self.each
-            .iter_mut()
-            .for_each(|standing| (standing.refusal, standing.had_last_resort) = (None, false));
+        self.each.iter_mut().for_each(|standing| standing.refusal = None);
+        self.last_resorts = 0;
     }
 
     pub(crate) fn untried(&self) -> u32 {
-        self.each
-            .iter()
-            .filter(|standing| standing.tries == 0 && !standing.is_ruled_out && !standing.is_busy)
-            .count() as u32
+        self.untried
+    }
+
+    pub(crate) fn has_begun_last_resorts(&self) -> bool {
+        self.last_resorts > 0
     }
 
     /// Whether any endpoint is left at all.
@@ -155,7 +173,7 @@ impl Standings {
 
     /// Chooses an endpoint that a breaker has shut, since that breaker may allow an early trial.
     pub(crate) fn pick_last_resort(&mut self, now: Instant) -> Option<Pick> {
-        let index = self.open_to_us().find(|&index| {
+        let index = (self.last_resorts..self.each.len()).find(|&index| {
             let gate = &self.pool.members[index].gate;
             let is_breaker_shut = match gate.availability() {
                 // An operator's hold may end sooner than the breaker's, as a peer's drain does.
@@ -170,11 +188,11 @@ impl Standings {
                 standing.refusal.is_some_and(|refusal| refusal.kind != ErrorKind::CircuitOpen);
             is_breaker_shut
                 && !is_paced
-                && !standing.had_last_resort
+                && !standing.is_ruled_out
                 && !standing.is_busy
                 && self.own_wait(index, now).is_none()
         })?;
-        self.each[index].had_last_resort = true;
+        self.last_resorts = index + 1;
         Some(self.pool.take(index))
     }
 
