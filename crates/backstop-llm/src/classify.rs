@@ -59,7 +59,7 @@ impl<'a> Prompt<'a> {
     pub fn user_texts(&self) -> Vec<Cow<'a, str>> {
         let mut texts = Vec::new();
         for span in &self.0.prompt_spans {
-            Json::parse(&self.0.body[span.clone()]).for_each(|turn| {
+            Json::at(&self.0.body, span.clone()).for_each(|turn| {
                 let [role, content, parts] = turn.pick(["role", "content", "parts"]);
                 if !matches!(&*role.word(), "" | "user") {
                     return;
@@ -86,7 +86,11 @@ impl<'a> Prompt<'a> {
 /// Code or mathematics is complex, over 1,000 characters is standard, and the rest is simple.
 pub fn classify(prompt: &Prompt<'_>) -> Tier {
     let texts = prompt.user_texts();
-    if texts.iter().any(|text| URL.split(text.as_bytes()).any(|prose| COMPLEX.is_match(prose))) {
+    // Most prose matches nowhere, and then need not be searched for URLs.
+    let is_complex = |text: &[u8]| {
+        COMPLEX.is_match(text) && URL.split(text).any(|prose| COMPLEX.is_match(prose))
+    };
+    if texts.iter().any(|text| is_complex(text.as_bytes())) {
         Tier::Complex
     } else if texts.iter().flat_map(|text| text.chars()).nth(SHORT).is_some() {
         Tier::Standard

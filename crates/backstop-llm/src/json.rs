@@ -121,6 +121,11 @@ impl<'a> Json<'a> {
         let start = self.0.as_ptr().addr() - text.as_ptr().addr();
         start..start + self.0.len()
     }
+
+    /// The value whose [`span`](Self::span) in `text` this is.
+    pub(crate) fn at(text: &'a [u8], span: Range<usize>) -> Self {
+        Self(str::from_utf8(&text[span]).unwrap_or_default())
+    }
 }
 
 impl<'de: 'a, 'a> Deserialize<'de> for Json<'a> {
