@@ -28,7 +28,10 @@ use hyper_util::{
     },
     rt::{TokioExecutor, TokioTimer},
 };
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{
+    ClientConfig, RootCertStore,
+    crypto::{CryptoProvider, aws_lc_rs},
+};
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 
 /// A generation can be silent for minutes, and NATs forget silent connections.
@@ -128,14 +131,18 @@ impl Dialer {
         offers_http2: bool,
         inner: C,
     ) -> Result<HttpsConnector<C>, ConfigError> {
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but is quick to build"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        // An app that has installed a provider, such as a FIPS one, gets that.
+        let provider = CryptoProvider::get_default()
+            .cloned()
+            .unwrap_or_else(|| aws_lc_rs::default_provider().into());
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .expect("ring supports the default versions");
+            .map_err(|error| {
+                ConfigError::new(
+                    "url",
+                    format!("cannot be reached with the installed TLS provider: {error}"),
+                )
+            })?;
         let tls = match &self.trusting {
             Some(tls) => tls.clone(),
             None if is_https(url) => {
