@@ -389,3 +389,42 @@ async fn a_rebuilt_stack_remembers_health_but_not_a_replaced_keys_parking() {
         "a"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn callers_whose_keys_are_removed_share_one_cooldown() {
+    let only = Fake::new("a").sequence([Reply::rate_limited(secs(60.0))], Reply::ok());
+    let stack =
+        Stack::builder().endpoint(Endpoint::new("a", "http://a")).build(only.clone()).unwrap();
+    let send = |uri, key| {
+        stack.send(
+            Request::get(uri).header("x-api-key", key).body(Full::<Bytes>::default()).unwrap(),
+        )
+    };
+
+    assert_eq!(send("/things", "one").await.unwrap().status(), 429);
+    assert_eq!(send("/things", "two").await.unwrap_err().kind(), ErrorKind::CoolingDown);
+    assert_eq!(served(send("http://a/things", "passed on")).await, "a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_heavy_request_at_the_front_of_the_queue_turns_no_light_ones_away() {
+    let pace =
+        PaceLayer::builder().tokens_per_minute(Some(60_000)).burst(secs(20.0)).build().unwrap();
+    let client: BoxClient = BoxClient::new(pace.layer(Fake::new("a")));
+    let send = |weight: usize| {
+        let request = Request::post("http://a/things").extension(backstop::Weight(weight as u64));
+        served(client.send(request.body(Full::from(vec![0; weight])).unwrap()))
+    };
+
+    let requests: JoinSet<_> = [20_000, 20_000].into_iter().chain([10; 20]).map(send).collect();
+    assert_eq!(requests.join_all().await.len(), 22);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_post_that_may_have_had_an_effect_is_not_reported_as_merely_throttled() {
+    let pair = Pair::new();
+    pair.a.always(Reply::rate_limited(secs(1.0)));
+    pair.b.always(Reply::reset());
+
+    assert_eq!(pair.stack().send(post()).await.unwrap_err().kind(), ErrorKind::Transport);
+}

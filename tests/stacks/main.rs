@@ -2,6 +2,5 @@
 
 mod incidents;
 mod scale;
-mod secrets;
 mod support;
 mod tls;

@@ -39,8 +39,15 @@ impl RewriteLayer {
         let secrets = Arc::new(secrets.cloned().collect::<HashSet<_>>());
         endpoints.iter().map(move |endpoint| {
             let target = endpoint.target().cloned();
-            let sees_callers = target.as_ref().is_none_or(|target| !target.has_credential);
-            endpoint.gate().set_sees_caller_credentials(sees_callers);
+            match &target {
+                Some(target) if target.has_credential => {
+                    endpoint.gate().hide_caller_credentials(None)
+                }
+                Some(target) if !target.forwards_credentials => {
+                    endpoint.gate().hide_caller_credentials(Some(target.base.clone()))
+                }
+                _ => {}
+            }
             let addressee = target.map(|target| Addressee { target, secrets: secrets.clone() });
             (endpoint, Self { addressee: addressee.map(Arc::new) })
         })

@@ -136,7 +136,7 @@ impl<S> Pace<S> {
             Some(partition) => partition(extensions),
             None => extensions.get().copied().unwrap_or_default(),
         };
-        if pacer.gate.sees_caller_credentials() {
+        if pacer.gate.sees_caller_credentials(request.uri()) {
             partition = kit::caller_partition(partition, request);
         }
         Some(Claim {

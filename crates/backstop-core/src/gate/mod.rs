@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use http::Uri;
 use tokio::{sync::broadcast, time::Instant};
 
 use self::slots::{COOLING, DOUBTED, SHUT, Slots};
@@ -19,10 +20,10 @@ pub use self::{
 use crate::{
     CallKind, Partition,
     kit::{
-        Lines,
+        Lines, same_origin,
         sync::{
             Mutex,
-            atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::*},
+            atomic::{AtomicU8, AtomicU64, Ordering::*},
         },
     },
 };
@@ -71,7 +72,8 @@ struct Inner {
     recoveries: AtomicU64,
     /// In microseconds for each kind of call; 0 where it is not known.
     patience: [AtomicU64; CallKind::COUNT],
-    sees_callers: AtomicBool,
+    /// Unset while any caller's credentials reach the endpoint.
+    hides_callers: OnceLock<Option<Uri>>,
     account: AtomicU64,
     changes: OnceLock<broadcast::Sender<Change>>,
     queues: Mutex<Vec<Weak<Lines>>>,
@@ -86,7 +88,7 @@ impl Gate {
             slots: Mutex::default(),
             recoveries: AtomicU64::new(0),
             patience: Default::default(),
-            sees_callers: AtomicBool::new(true),
+            hides_callers: OnceLock::new(),
             account: AtomicU64::new(0),
             changes: OnceLock::new(),
             queues: Mutex::default(),
@@ -236,15 +238,18 @@ impl Gate {
             .store(patience.as_micros().try_into().unwrap_or(u64::MAX), Relaxed);
     }
 
-    /// Whether callers' own credentials reach the endpoint, so that each has its own rate limits.
+    /// Whether the credentials of a request for `uri` reach the endpoint, so that they have rate
+    /// limits of their own.
     #[inline]
-    pub fn sees_caller_credentials(&self) -> bool {
-        self.0.sees_callers.load(Relaxed)
+    pub fn sees_caller_credentials(&self, uri: &Uri) -> bool {
+        let is_excepted = |except: &Uri| same_origin(uri, except);
+        self.0.hides_callers.get().is_none_or(|except| except.as_ref().is_some_and(is_excepted))
     }
 
-    /// Sets [`sees_caller_credentials`](Self::sees_caller_credentials).
-    pub fn set_sees_caller_credentials(&self, sees: bool) {
-        self.0.sees_callers.store(sees, Relaxed);
+    /// Notes, for good, that callers' credentials are removed, except from requests that are
+    /// addressed to the origin of `except`.
+    pub fn hide_caller_credentials(&self, except: Option<Uri>) {
+        self.0.hides_callers.get_or_init(|| except);
     }
 
     /// A hash of the endpoint's URL and credentials, which tells other replicas whether their

@@ -48,12 +48,14 @@ struct State {
 #[derive(Debug, Default)]
 struct Line {
     waiters: BTreeMap<u64, Waiter>,
+    bytes: u64,
     forecast: Option<Forecast>,
     swept: Option<Instant>,
 }
 
 #[derive(Debug)]
 struct Waiter {
+    bytes: u64,
     give_up: Instant,
     is_hopeless: bool,
     bell: Arc<Notify>,
@@ -66,20 +68,30 @@ struct Forecast {
     wait: Duration,
     next: Instant,
     spacing: Duration,
+    bytes: u64,
 }
 
 impl Forecast {
-    fn turn(&self, ahead: usize) -> Instant {
-        after(self.next, self.spacing.saturating_mul(ahead.try_into().unwrap_or(u32::MAX)))
+    /// When the turn comes of a request that has `count` others, of `bytes` in all, ahead of it.
+    ///
+    /// The limit may be on calls or on their size, so this takes the reading that is sooner. A
+    /// heavy request at the front then turns no light ones away.
+    fn turn(&self, count: usize, bytes: u64) -> Instant {
+        let turns = (count as f64).min(bytes as f64 / self.bytes as f64);
+        let wait = Duration::try_from_secs_f64(self.spacing.as_secs_f64() * turns);
+        after(self.next, wait.unwrap_or(Duration::MAX))
     }
 }
 
 impl Line {
-    fn refusal(&self, ahead: usize) -> Error {
+    /// The turn of a request that joins now.
+    fn last_turn(&self) -> Option<Instant> {
+        Some(self.forecast?.turn(self.waiters.len(), self.bytes))
+    }
+
+    fn refusal(&self) -> Error {
         let kind = self.forecast.map_or(ErrorKind::QueueFull, |forecast| forecast.kind);
-        let wait = self
-            .forecast
-            .map(|forecast| forecast.turn(ahead).saturating_duration_since(Instant::now()));
+        let wait = self.last_turn().map(|turn| turn.saturating_duration_since(Instant::now()));
         Error::new(kind, Verdict::new(Class::Throttled).with_wait(wait))
     }
 
@@ -94,13 +106,13 @@ impl Line {
             return;
         }
         self.swept = Some(now);
-        let mut ahead = 0;
+        let (mut count, mut bytes) = (0, 0);
         for waiter in self.waiters.values_mut() {
-            if ahead > 0 && forecast.turn(ahead) >= waiter.give_up {
+            if count > 0 && forecast.turn(count, bytes) >= waiter.give_up {
                 waiter.is_hopeless = true;
                 waiter.bell.notify_one();
             } else {
-                ahead += 1;
+                (count, bytes) = (count + 1, bytes + waiter.bytes);
             }
         }
     }
@@ -160,7 +172,7 @@ impl Queue {
     fn enter(&self, key: u64, bytes: u64, give_up: Instant) -> Result<Place, Error> {
         let mut state = self.0.state.lock();
         let line = state.lines.get(&key);
-        let turn = line.and_then(|line| Some(line.forecast?.turn(line.waiters.len())));
+        let turn = line.and_then(Line::last_turn);
         if self.len() >= self.0.max_requests || state.bytes.saturating_add(bytes) > self.0.max_bytes
         {
             let wait = turn.map(|turn| turn.saturating_duration_since(Instant::now()));
@@ -170,14 +182,16 @@ impl Queue {
             ));
         }
         if let Some(line) = line.filter(|_| turn.is_some_and(|turn| turn >= give_up)) {
-            return Err(line.refusal(line.waiters.len()));
+            return Err(line.refusal());
         }
         let (ticket, bell) = (state.next_ticket, Arc::new(Notify::new()));
         state.next_ticket += 1;
         state.bytes += bytes;
         self.0.requests.fetch_add(1, Relaxed);
-        let waiter = Waiter { give_up, is_hopeless: false, bell: bell.clone() };
-        state.lines.entry(key).or_default().waiters.insert(ticket, waiter);
+        let line = state.lines.entry(key).or_default();
+        line.bytes += bytes;
+        line.waiters
+            .insert(ticket, Waiter { bytes, give_up, is_hopeless: false, bell: bell.clone() });
         Ok(Place { lines: self.0.clone(), key, ticket, bytes, give_up, bell })
     }
 }
@@ -201,13 +215,13 @@ impl Place {
         let next = after(now, wait);
         if let Some(line) = self.lines.state.lock().lines.get_mut(&self.key) {
             // Under a rate limit each turn takes about as long as this one. The smaller of two
-            // readings keeps one heavy request from turning the others away.
+            // readings keeps one long wait from turning the others away.
             let spacing = match (kind, line.forecast) {
                 (ErrorKind::RateLimited, Some(last)) if last.kind == kind => wait.min(last.wait),
                 (ErrorKind::RateLimited, _) => wait,
                 _ => Duration::ZERO,
             };
-            let forecast = Forecast { kind, wait, next, spacing };
+            let forecast = Forecast { kind, wait, next, spacing, bytes: self.bytes };
             line.forecast = Some(forecast);
             line.dismiss_hopeless(forecast, now);
         }
@@ -221,14 +235,12 @@ impl Place {
     fn is_first(&self) -> Result<bool, Error> {
         let state = self.lines.state.lock();
         let line = &state.lines[&self.key];
-        if self.give_up <= Instant::now() {
-            Err(line.refusal(0))
-        } else if line.waiters.keys().next() == Some(&self.ticket) {
-            Ok(true)
-        } else if line.waiters[&self.ticket].is_hopeless {
-            Err(line.refusal(line.waiters.len() - 1))
+        let is_first = line.waiters.keys().next() == Some(&self.ticket);
+        let is_hopeless = !is_first && line.waiters[&self.ticket].is_hopeless;
+        if is_hopeless || self.give_up <= Instant::now() {
+            Err(line.refusal())
         } else {
-            Ok(false)
+            Ok(is_first)
         }
     }
 }
@@ -240,6 +252,7 @@ impl Drop for Place {
         self.lines.requests.fetch_sub(1, Relaxed);
         let Some(line) = state.lines.get_mut(&self.key) else { return };
         line.waiters.remove(&self.ticket);
+        line.bytes -= self.bytes;
         match line.waiters.keys().next() {
             Some(&first) if first > self.ticket => line.ring_first(),
             Some(_) => {}

@@ -1,9 +1,10 @@
-//! No secret reaches a log, an error or a report.
+//! No secret reaches a log, an error or a report. It has a process to itself, to capture the log.
 
 use std::{
     fmt::Write as _,
     io,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use backstop::{Endpoint, Stack, ValidateLayer, validate::Flaw};
@@ -12,8 +13,6 @@ use http::Request;
 use http_body_util::Full;
 use tower::Layer;
 use tracing_subscriber::fmt::format::FmtSpan;
-
-use crate::support::secs;
 
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<u8>>>);
@@ -35,11 +34,10 @@ async fn a_secret_in_a_query_header_or_body_is_never_shown() {
     let subscriber = tracing_subscriber::fmt()
         .with_max_level(tracing::Level::TRACE)
         .with_span_events(FmtSpan::FULL);
-    let _guard =
-        tracing::subscriber::set_default(subscriber.with_writer(move || writer.clone()).finish());
+    subscriber.with_writer(move || writer.clone()).init();
 
     let event_stream = |text| {
-        Reply::raw(200, [(secs(0.0), text)], End::Abrupt)
+        Reply::raw(200, [(Duration::ZERO, text)], End::Abrupt)
             .header("content-type", "text/event-stream")
     };
     let failures = [
@@ -49,7 +47,7 @@ async fn a_secret_in_a_query_header_or_body_is_never_shown() {
         Reply::body(401, "MARKER is wrong"),
         Reply::body(503, "MARKER").header("set-cookie", "MARKER"),
         Reply::body(200, "MARKER").header("x-echo", "MARKER"),
-        Reply::rate_limited(secs(1.0)),
+        Reply::rate_limited(Duration::from_secs(1)),
         event_stream("event: error\ndata: MARKER\n\n"),
         event_stream("data: MARKER\n\nevent: error\ndata: MARKER\n\n"),
     ];
