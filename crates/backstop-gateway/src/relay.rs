@@ -89,6 +89,7 @@ where
     match result {
         Ok(response) if response.status().is_success() => {
             succeed(&live, response, api.inference, place)
+                .unwrap_or_else(|error| live.censor.word(&error).in_dialect(dialect))
         }
         failed => Box::pin(live.censor.respond(failed, dialect)).await,
     }
@@ -119,7 +120,7 @@ fn succeed(
     response: http::Response<backstop::Body>,
     api: Option<llm::Api>,
     place: Share,
-) -> Response {
+) -> Result<Response, backstop::Error> {
     let attempts = match Ledger::of(Ok(&response)) {
         Some(ledger) => ledger.attempts().len().into(),
         None => const { HeaderValue::from_static("1") },
@@ -130,14 +131,14 @@ fn succeed(
     let api = api.filter(|_| is_followed && Format::of(&head.headers) != Some(Format::Lines));
     let body = match api {
         Some(api) => axum::body::Body::new(Events::flowing(body, api, live, place)),
-        None => axum::body::Body::new(Whole::new(body, live.buffered.clone(), place)),
+        None => axum::body::Body::new(Whole::new(body, live, place)?),
     };
     let mut response = api::relayed(head, body);
     response.headers_mut().insert(ATTEMPTS, attempts);
     if api.is_some() {
         mark_as_stream(response.headers_mut());
     }
-    response
+    Ok(response)
 }
 
 fn early_stream(events: Events) -> Response {

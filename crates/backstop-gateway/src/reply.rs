@@ -8,8 +8,8 @@ use std::{
 };
 
 use backstop::{
-    BoxFuture, Error, Progress,
-    kit::{self, Share, Tally},
+    BoxFuture, Class, Error, ErrorKind, Progress, Verdict,
+    kit::{self, Share},
     llm,
 };
 use bytes::Bytes;
@@ -22,27 +22,53 @@ use crate::{failure::Censor, gateway::Live, refusal::Refusal};
 /// A chunk of this size is counted as buffered until it has been written.
 const LARGE: usize = 64 << 10;
 
+/// Only a chunk of this size is refused for lack of room. A slow reader's backlog makes smaller ones.
+const HUGE: usize = 1 << 20;
+
 const HEARTBEAT: Bytes = Bytes::from_static(b": keep-alive\n\n");
+
+/// One answer's part of `max_buffered`.
+struct Room {
+    share: Share,
+    limit: usize,
+}
+
+impl Room {
+    fn new(live: &Live) -> Self {
+        Self { share: live.buffered.share(), limit: live.limits.max_buffered }
+    }
+
+    fn reserve(&mut self, size: usize) -> Result<(), Error> {
+        let more = size.saturating_sub(self.share.size());
+        if more >= LARGE && self.share.add(more) > self.limit && more >= HUGE {
+            let verdict = Verdict::new(Class::Unsuitable).with_wait(Some(Duration::from_secs(1)));
+            return Err(Error::new(ErrorKind::NoRoom, verdict));
+        }
+        Ok(())
+    }
+
+    /// Trailers are headers too, and are not passed on.
+    fn take(&mut self, frame: Option<Result<Frame<Bytes>, Error>>) -> Result<Option<Bytes>, Error> {
+        let Some(Ok(chunk)) = frame.transpose()?.map(Frame::into_data) else { return Ok(None) };
+        let reserved = self.reserve(chunk.len());
+        let chunk = self.share.hand_to(chunk);
+        reserved.map(|()| Some(chunk))
+    }
+}
 
 /// A body that is not a stream of events. If it fails, so does the response.
 pub(crate) struct Whole {
     body: backstop::Body,
-    buffered: Tally,
+    room: Room,
     _place: Share,
 }
 
 impl Whole {
-    pub(crate) fn new(body: backstop::Body, buffered: Tally, place: Share) -> Self {
-        Self { body, buffered, _place: place }
-    }
-
-    fn counted(&self, chunk: Bytes) -> Bytes {
-        if chunk.len() < LARGE {
-            return chunk;
-        }
-        let mut share = self.buffered.share();
-        share.add(chunk.len());
-        share.hand_to(chunk)
+    /// Fails if there is no room for it, while the caller can still be told by a status.
+    pub(crate) fn new(body: backstop::Body, live: &Live, place: Share) -> Result<Self, Error> {
+        let mut room = Room::new(live);
+        room.reserve(body.size_hint().lower().min(u32::MAX.into()) as usize)?;
+        Ok(Self { body, room, _place: place })
     }
 }
 
@@ -54,10 +80,8 @@ impl Body for Whole {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)?);
-        // Trailers are headers too, and are not passed on.
-        let chunk = frame.and_then(|frame| frame.into_data().ok());
-        Poll::Ready(chunk.map(|chunk| Ok(Frame::data(self.counted(chunk)))))
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        Poll::Ready(self.room.take(frame)?.map(Frame::data).map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -75,6 +99,7 @@ pub(crate) struct Events {
     api: llm::Api,
     heartbeat: Option<Heartbeat>,
     censor: Censor,
+    room: Room,
     _place: Share,
 }
 
@@ -120,7 +145,14 @@ impl Events {
                 timer: Box::pin(sleep(if is_due { Duration::ZERO } else { interval })),
             }
         });
-        Self { state, api, heartbeat, censor: live.censor.clone(), _place: place }
+        Self {
+            state,
+            api,
+            heartbeat,
+            censor: live.censor.clone(),
+            room: Room::new(live),
+            _place: place,
+        }
     }
 
     fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Refusal>> {
@@ -134,10 +166,8 @@ impl Events {
                 Some(comment.into())
             }
             State::Flowing(body) => {
-                let frame = ready!(Pin::new(body).poll_frame(cx)).transpose();
-                frame
-                    .map_err(|error| self.censor.word(&error))?
-                    .and_then(|frame| frame.into_data().ok())
+                let frame = ready!(Pin::new(body).poll_frame(cx));
+                self.room.take(frame).map_err(|error| self.censor.word(&error))?
             }
             State::Over => None,
         }))

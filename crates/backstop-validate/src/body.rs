@@ -30,9 +30,10 @@ impl<B: ResponseBody, J: Judge> Body for ValidateBody<B, J> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         match &mut self.0 {
-            Kind::Plain(body, hold) => Pin::new(body)
-                .poll_frame(cx)
-                .map_ok(|frame| frame.map_data(|data| hold.release(data))),
+            Kind::Plain(body, hold) => {
+                hold.release();
+                Pin::new(body).poll_frame(cx)
+            }
             Kind::Stream(stream) => stream.poll_frame(cx),
         }
     }

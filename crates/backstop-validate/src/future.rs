@@ -174,7 +174,7 @@ fn conclude<B: ResponseBody, J>(
 ) -> Outcome<B, J> {
     match finding {
         Err(flaw) if head.status.is_success() => {
-            return Err(reject(head, hold.release(body.take_held()), flaw));
+            return Err(reject(head, hold.follow(body.take_held()), flaw));
         }
         Err(flaw) => drop(head.extensions.insert(verdict(&head, &flaw))),
         Ok(()) => {}

@@ -49,8 +49,13 @@ impl Hold {
         }
     }
 
-    /// Passes the held bytes on. They count until they are dropped, however slow their reader.
-    pub(crate) fn release(&mut self, held: Bytes) -> Bytes {
+    /// Notes that the held bytes have been read, and are the caller's to keep.
+    pub(crate) fn release(&mut self) {
+        self.share.clear();
+    }
+
+    /// Goes on counting the bytes of a failure, which layers above keep while they try again.
+    pub(crate) fn follow(&mut self, held: Bytes) -> Bytes {
         self.share.hand_to(held)
     }
 }

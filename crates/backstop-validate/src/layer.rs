@@ -26,7 +26,7 @@ backstop_core::config! {
         /// output than both this and `max_preamble`. Default: 32 MiB.
         max_event: usize = 32 << 20,
         /// The most bytes of large responses, those over 64 KiB, that the layer and its clones hold
-        /// at once. They count until the caller drops them, and one that does not fit fails.
+        /// at once. They count until the caller reads them, and one that does not fit fails.
         /// Default: 1 GiB.
         max_held: usize = 1 << 30,
     }

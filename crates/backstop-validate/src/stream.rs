@@ -85,7 +85,10 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         loop {
             let data = match self.held.is_empty() {
-                false => self.hold.release(mem::take(&mut self.held).into_bytes()),
+                false => {
+                    self.hold.release();
+                    mem::take(&mut self.held).into_bytes()
+                }
                 true => mem::take(&mut self.fresh),
             };
             if !data.is_empty() {

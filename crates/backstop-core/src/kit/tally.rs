@@ -1,6 +1,9 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use bytes::Bytes;
@@ -43,13 +46,21 @@ impl Share {
         self.tally.0.fetch_add(more, Relaxed) + more
     }
 
+    /// Gives back what has been added so far.
+    #[inline]
+    pub fn clear(&mut self) {
+        if self.size > 0 {
+            self.tally.0.fetch_sub(mem::take(&mut self.size), Relaxed);
+        }
+    }
+
     /// Hands what has been added so far to `bytes`, until the last part of them is dropped.
     #[inline]
     pub fn hand_to(&mut self, bytes: Bytes) -> Bytes {
         if self.size == 0 {
             return bytes;
         }
-        let share = Self { tally: self.tally.clone(), size: std::mem::take(&mut self.size) };
+        let share = Self { tally: self.tally.clone(), size: mem::take(&mut self.size) };
         Bytes::from_owner(Counted { bytes, _share: share })
     }
 }
@@ -57,9 +68,7 @@ impl Share {
 impl Drop for Share {
     #[inline]
     fn drop(&mut self) {
-        if self.size > 0 {
-            self.tally.0.fetch_sub(self.size, Relaxed);
-        }
+        self.clear();
     }
 }
 

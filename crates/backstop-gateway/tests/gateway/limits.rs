@@ -130,3 +130,15 @@ async fn an_http2_caller_who_stops_reading_loses_only_that_stream() {
         assert!(read_body(unread).await.error.is_some());
     }
 }
+
+#[tokio::test]
+async fn a_huge_answer_needs_room_in_max_buffered() {
+    let rig = Rig::new("limits = { max_body = 1000, max_buffered = 3000000 }").await;
+    for (size, fits) in [(2_000_000, true), (3_000_000, false)] {
+        rig.both(Reply::ok().text("x".repeat(size)));
+        assert_eq!(rig.chat().await.status, if fits { 200 } else { 503 });
+        let stream = send(rig.request("/v1/chat/completions", true)).await;
+        assert_eq!(stream.text.ends_with("[DONE]\n\n"), fits);
+        assert_eq!(stream.text.contains("overloaded"), !fits);
+    }
+}

@@ -1,7 +1,4 @@
-use std::{future::poll_fn, pin::Pin};
-
 use backstop_validate::ValidateConfig;
-use http_body::Body;
 
 use super::*;
 
@@ -65,19 +62,17 @@ fn a_cap_of_zero_is_refused() {
 }
 
 #[tokio::test]
-async fn large_responses_share_max_held_until_their_bytes_are_dropped() {
+async fn large_responses_share_max_held_until_they_are_read() {
     const MIB: usize = 1 << 20;
     let layer = capped(ValidateLayer::builder().max_body(MIB).max_event(MIB).max_held(MIB));
     let text = "1".repeat(MIB * 2 / 3);
     for reply in [json(&text), sse(&format!("data: {text}\n\ndata: done\n\n"), End::Clean)] {
         let large = reply.chunks_of(10_000);
-        let mut first = send(&layer, &serving(large.clone())).await.unwrap().into_body();
-        let frame = poll_fn(|cx| Pin::new(&mut first).poll_frame(cx)).await.unwrap().unwrap();
-        drop(first);
+        let mut first = send(&layer, &serving(large.clone())).await.unwrap();
         let no_room = Seen::Refused(ErrorKind::NoRoom, Class::Unsuitable);
         assert!(see(&layer, large.clone()).await == no_room);
         assert_eq!(see(&layer, json("1")).await, Seen::Whole("1".into()));
-        drop(frame);
+        let _kept = read_body(&mut first).await;
         assert!(matches!(see(&layer, large).await, Seen::Whole(_)));
     }
     assert_eq!(ValidateLayer::builder().max_held(MIB).build().unwrap_err().setting(), "max_held");
