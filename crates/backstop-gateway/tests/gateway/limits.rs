@@ -142,3 +142,12 @@ async fn a_huge_answer_needs_room_in_max_buffered() {
         assert_eq!(stream.text.contains("overloaded"), !fits);
     }
 }
+
+#[tokio::test]
+async fn an_endless_error_keeps_its_status_and_loses_its_words() {
+    let rig = Rig::new("").await;
+    let chunk = (Duration::ZERO, bytes::Bytes::from(vec![b'x'; 1 << 16]));
+    rig.both(Reply::raw(400, vec![chunk; 10_000], backstop_test::End::Never));
+    let answer = rig.chat().await;
+    assert_eq!((answer.status, &answer.json["error"]["code"]), (400, &"upstream_error".into()));
+}

@@ -2,6 +2,7 @@
 
 mod chat;
 mod incidents;
+mod limits;
 mod probes;
 mod real;
 mod requests;

@@ -180,6 +180,23 @@ async fn endless_requests_and_heads_are_refused() {
 }
 
 #[tokio::test]
+#[ignore = "needs over 1,024 open files"]
+async fn connections_past_the_limit_are_closed_until_others_end() {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let gateway = Capped::start("connections", "limits.max_requests = 1").await;
+    let mut silent = Vec::new();
+    for _ in 0..2 + 1024 - 1 {
+        silent.push(gateway.connect("").await);
+    }
+    let mut last = gateway.connect("content-length: 2\r\n\r\n{}").await;
+    assert_eq!(last.read_u8().await.unwrap(), b'H');
+    assert!(gateway.connect("\r\n").await.read_u8().await.is_err());
+    drop((silent, last));
+    until(async || gateway.connect("\r\n").await.read_u8().await.is_ok()).await;
+    gateway.finish().await;
+}
+
+#[tokio::test]
 async fn large_heads_pass_and_enormous_ones_are_errors() {
     let gateway = Capped::start("heads", ONE_TRY).await;
     for http2 in [false, true] {
