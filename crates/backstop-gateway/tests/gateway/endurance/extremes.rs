@@ -275,7 +275,7 @@ async fn distinct_model_names_do_not_pile_up() {
             async { Answer::of(call.await.unwrap()).await.status }
         });
         assert_eq!(all(calls).await, [429; 50]);
-        resident.push(gateway.kib("VmRSS:"));
+        resident.push(gateway.kib("RssAnon:"));
     }
     println!("KiB after 25,000 and 50,000 names: {}, {}", resident[499], resident[999]);
     assert!(resident[999] < resident[499] + (8 << 10));

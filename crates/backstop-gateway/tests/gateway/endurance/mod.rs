@@ -28,8 +28,8 @@ struct Capped {
     servers: [Server; 2],
     child: Child,
     url: String,
-    /// Ends with the log, and gives the lines that tell of a panic.
-    panics: JoinHandle<Vec<String>>,
+    /// Ends with the log, and gives the number of reloads.
+    log: JoinHandle<u64>,
 }
 
 impl Capped {
@@ -47,14 +47,15 @@ impl Capped {
             .stderr(Stdio::piped())
             .kill_on_drop(true);
         let Running { child, mut log, url } = Running::spawn(&mut command).await;
-        let panics = tokio::spawn(async move {
-            let mut panics = Vec::new();
+        let log = tokio::spawn(async move {
+            let mut reloads = 0;
             while let Some(line) = log.next_line().await.unwrap() {
-                panics.extend(line.contains("panicked").then_some(line));
+                assert!(!line.contains("panicked"), "{line}");
+                reloads += u64::from(line.contains("reloaded"));
             }
-            panics
+            reloads
         });
-        Self { name, servers, child, url, panics }
+        Self { name, servers, child, url, log }
     }
 
     async fn reload(&self, settings: &str) {
@@ -84,13 +85,14 @@ impl Capped {
     }
 
     /// Checks that nothing is left under way, and that the program stops well and never panicked.
-    async fn finish(mut self) {
+    /// Returns how often it reloaded.
+    async fn finish(mut self) -> u64 {
         println!("{}: at most {} MiB resident", self.name, self.kib("VmHWM:") >> 10);
         until(async || self.load().await == json!({"requests": 0, "buffered_bytes": 0})).await;
         until(async || self.fakes().iter().all(|fake| fake.in_flight() == 0)).await;
         signal(&self.child, "TERM").await;
         assert!(self.child.wait().await.unwrap().success());
-        assert_eq!(self.panics.await.unwrap(), [""; 0]);
+        self.log.await.unwrap()
     }
 }
 

@@ -75,11 +75,11 @@ fn reply(endpoint: &str, call: &Call) -> Reply {
     reply.delay(millis(rng.u64(..30)))
 }
 
-/// Resident KiB, tasks and file descriptors.
+/// KiB of heap and stacks, tasks and file descriptors.
 async fn sample(gateway: &Capped) -> [usize; 3] {
     let descriptors = fs::read_dir(gateway.in_proc("fd")).unwrap().count();
     let tasks = number_after(&gateway.get("/metrics").await.text, "backstop_gateway_tasks ");
-    [gateway.kib("VmRSS:"), tasks.unwrap_or_default(), descriptors]
+    [gateway.kib("RssAnon:"), tasks.unwrap_or_default(), descriptors]
 }
 
 fn median(samples: &[[usize; 3]], column: usize) -> usize {
@@ -158,5 +158,5 @@ async fn under_mixed_faults_no_answer_is_wrong_and_nothing_grows() {
         tasks <= idle[1] && descriptors <= idle[2]
     };
     until(is_idle).await;
-    gateway.finish().await;
+    assert!(gateway.finish().await >= seconds / 20 * 3);
 }
