@@ -2,5 +2,6 @@
 
 mod incidents;
 mod scale;
+mod steering;
 mod support;
 mod tls;

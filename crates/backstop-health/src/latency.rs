@@ -3,7 +3,10 @@
 use std::{collections::VecDeque, time::Duration};
 
 const SAMPLES: usize = 200;
+
+/// A percentile is trusted from `ENOUGH` samples. From `FEWEST` it is used, with a wide margin.
 const ENOUGH: usize = 30;
+const FEWEST: usize = 10;
 
 /// Sorting is the dear part, so it is done for every so many samples.
 const REFRESH: u32 = 10;
@@ -18,8 +21,8 @@ pub(crate) struct Latencies {
 }
 
 impl Latencies {
-    pub(crate) fn has_enough(&self) -> bool {
-        self.samples.len() >= ENOUGH
+    pub(crate) fn is_known(&self) -> bool {
+        self.samples.len() >= FEWEST
     }
 
     /// Adds a sample, and returns the 95th percentile if it is due to be read again.
@@ -30,7 +33,7 @@ impl Latencies {
         self.samples.push_back(sample);
         self.unsorted += 1;
         let is_due = self.unsorted >= REFRESH || self.samples.len() < SAMPLES;
-        (self.has_enough() && is_due).then(|| self.p95())
+        (self.is_known() && is_due).then(|| self.p95())
     }
 
     /// Sets a sample aside, and learns them all once there are enough to be the new normal.
@@ -55,6 +58,7 @@ impl Latencies {
             *slot = sample.as_micros().try_into().unwrap_or(u64::MAX);
         }
         let count = self.samples.len();
-        Duration::from_micros(*micros[..count].select_nth_unstable(count * 95 / 100).1)
+        let p95 = *micros[..count].select_nth_unstable(count * 95 / 100).1;
+        Duration::from_micros(p95.saturating_mul(count.max(ENOUGH) as u64) / count as u64)
     }
 }

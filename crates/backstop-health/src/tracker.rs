@@ -155,7 +155,7 @@ impl Tracker {
 
     fn learn(&mut self, call: &Call, latency: Duration) {
         let latencies = &mut self.latencies[call.kind as usize];
-        let is_new = !latencies.has_enough();
+        let is_new = !latencies.is_known();
         let p95 = match (call.is_overdue && self.is_degraded && !is_new, call.sent_while_degraded) {
             (false, _) => latencies.add(latency),
             (true, true) => latencies.add_later(latency),
@@ -192,7 +192,7 @@ impl Tracker {
         }
         if self.is_degraded {
             // Being overdue by another endpoint's standard is weaker evidence.
-            let is_borrowed = call.is_overdue && !self.latencies[call.kind as usize].has_enough();
+            let is_borrowed = call.is_overdue && !self.latencies[call.kind as usize].is_known();
             let severity =
                 self.window.bad_share().unwrap_or_default() * if is_borrowed { 0.5 } else { 1.0 };
             self.gate.doubt(Doubt::Calls, severity as f32, None);
