@@ -68,6 +68,15 @@ impl Endpoint {
         })
     }
 
+    /// Says that it needs no credential but those it is given here, if any. A 401 or 403 is then
+    /// its fault, unless the caller's credentials were let through.
+    pub fn self_sufficient(self) -> Self {
+        self.edit("self_sufficient", |target| {
+            target.is_self_sufficient = true;
+            Ok(())
+        })
+    }
+
     /// Drops `prefix`, such as `/v1`, from the start of each request's path, if it is there.
     pub fn strip_prefix(self, prefix: &str) -> Self {
         self.edit("strip_prefix", |target| {

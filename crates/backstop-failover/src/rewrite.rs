@@ -103,11 +103,12 @@ where
             http.response.status_code = Empty,
             error.type = Empty,
         );
+        let owns_credential = target.owns_credential(request.uri());
         let call = match target.address(&mut request, secrets) {
             Ok(()) => Call::Made { future: self.inner.call(request) },
             Err(error) => Call::refused(error),
         };
-        RewriteFuture { call, owns_credential: target.has_credential, span }
+        RewriteFuture { call, owns_credential, span }
     }
 }
 

@@ -19,6 +19,7 @@ pub(crate) struct Target {
     pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
     pub(crate) has_credential: bool,
     pub(crate) forwards_credentials: bool,
+    pub(crate) is_self_sufficient: bool,
 }
 
 impl Target {
@@ -51,6 +52,7 @@ impl Target {
             headers: Vec::new(),
             has_credential,
             forwards_credentials: false,
+            is_self_sufficient: false,
         })
     }
 
@@ -69,7 +71,6 @@ impl Target {
         secrets.map(|(name, _)| name).filter(|name| !CREDENTIAL_HEADERS.contains(name))
     }
 
-    /// `secrets` are the [`own_secrets`](Self::own_secrets) of all the endpoints.
     pub(crate) fn port(&self) -> u16 {
         self.base.port_u16().unwrap_or(if self.base.scheme_str() == Some("https") {
             443
@@ -78,13 +79,22 @@ impl Target {
         })
     }
 
+    fn keeps_credentials(&self, asked: &Uri) -> bool {
+        !self.has_credential && (self.forwards_credentials || same_origin(asked, &self.base))
+    }
+
+    /// Whether a refusal of this request's credential, or of its lack of one, is the endpoint's fault.
+    pub(crate) fn owns_credential(&self, asked: &Uri) -> bool {
+        self.has_credential || self.is_self_sufficient && !self.keeps_credentials(asked)
+    }
+
+    /// `secrets` are the [`own_secrets`](Self::own_secrets) of all the endpoints.
     pub(crate) fn address<B: Body>(
         &self,
         request: &mut Request<B>,
         secrets: &HashSet<HeaderName>,
     ) -> Result<(), Error> {
-        let keeps_credentials = !self.has_credential
-            && (self.forwards_credentials || same_origin(request.uri(), &self.base));
+        let keeps_credentials = self.keeps_credentials(request.uri());
         let mut uri = self.base.clone().into_parts();
         uri.path_and_query = Some(self.path_and_query(request.uri(), keeps_credentials)?);
         *request.uri_mut() =

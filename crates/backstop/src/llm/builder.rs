@@ -182,6 +182,7 @@ fn member(
     adapt: AdaptLayer,
 ) -> Result<Member<Full<Bytes>>, ConfigError> {
     let mut endpoint = Endpoint::new(&*provider.name, provider.url.expose())
+        .self_sufficient()
         .forward_credentials(settings.forward_credentials);
     if provider.dialect != Dialect::Gemini {
         endpoint = endpoint.strip_prefix("/v1");

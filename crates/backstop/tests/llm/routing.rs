@@ -149,3 +149,28 @@ async fn a_model_name_picks_a_chain_that_the_callers_route_can_only_narrow() {
     assert!(read_body(client.send(request).await.unwrap()).await.json()["error"].is_object());
     assert_eq!((b.count(), c.count()), (2, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_with_no_key_is_blamed_for_a_refusal_unless_callers_bring_theirs() {
+    let refusals = [
+        Reply::bad_key(),
+        Reply::out_of_quota(),
+        Reply::status(403),
+        complaint(200, "insufficient_quota", ""),
+    ];
+    for refusal in refusals {
+        for (path, forwards, moves_on) in [
+            (CHAT, false, true),
+            (CHAT, true, false),
+            ("http://a/v1/chat/completions", false, false),
+        ] {
+            let [a, b, _] = fakes();
+            a.always(refusal.clone());
+            let mut keyless = backstop::llm::EndpointConfig::from(Provider::openai("http://a/v1"));
+            keyless.forward_credentials = forwards;
+            let client = over(Client::builder().endpoint(keyless).endpoint(open("b")), [&a, &b]);
+            _ = post(&client, path, asking("Hi")).await;
+            assert_eq!(b.count() == 1, moves_on, "{path} {forwards} {refusal:?}");
+        }
+    }
+}
