@@ -25,7 +25,7 @@ use crate::{
 /// It adds [`CallKind`](backstop_core::CallKind), [`Weight`](backstop_core::Weight),
 /// [`Partition`](backstop_core::Partition) and, to inference that has no effects,
 /// [`Replayable`](backstop_core::Replayable). An inference request is refused if its body is not a
-/// JSON object, or is over 256 MiB. Compressed bodies, uploads and unknown paths pass unread.
+/// JSON object, is compressed or is over 256 MiB. Uploads and unknown paths pass unread.
 ///
 /// What it learns includes offsets into the body, so no layer between it and
 /// [`AdaptLayer`](crate::AdaptLayer) may change the body.
@@ -90,6 +90,10 @@ where
 {
     fn poll_inspect(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let (operation, headers) = (self.operation, self.request.headers());
+        // Unread, it could be given neither its endpoint's model nor its route.
+        if operation.is_inference() && is_encoded(headers) {
+            return Poll::Ready(Err(Error::bad_request("its body must not be compressed")));
+        }
         let is_json = operation.is_inference()
             || (operation.purpose == Purpose::Objects && declares_json(headers));
         let body = match is_json && !is_encoded(headers) {
@@ -99,19 +103,15 @@ where
             false => None,
         };
         let mut analysis = Analysis::of_head(&self.request, operation);
-        match body {
-            Some(mut body) => {
-                if let Some(rest) = body.strip_prefix("\u{feff}".as_bytes()) {
-                    body = body.slice_ref(rest);
-                    self.request.headers_mut().remove(header::CONTENT_LENGTH);
-                }
-                analysis
-                    .read(&body)
-                    .or_else(|error| if operation.is_inference() { Err(error) } else { Ok(()) })?;
-                *self.request.body_mut() = B::from(body);
+        if let Some(mut body) = body {
+            if let Some(rest) = body.strip_prefix("\u{feff}".as_bytes()) {
+                body = body.slice_ref(rest);
+                self.request.headers_mut().remove(header::CONTENT_LENGTH);
             }
-            // It may name any account's objects.
-            None => analysis.ties.is_tied |= operation.is_inference(),
+            analysis
+                .read(&body)
+                .or_else(|error| if operation.is_inference() { Err(error) } else { Ok(()) })?;
+            *self.request.body_mut() = B::from(body);
         }
         analysis.attach(self.request.extensions_mut());
         Poll::Ready(Ok(()))

@@ -159,8 +159,8 @@ impl Upstream {
                 choice.tier.is_some() && !analysis.wants_any_model() && own.is_none();
             !is_for_chat && !yields_to_caller
         });
-        let was_read = !analysis.body.is_empty() || analysis.has_model_in_path;
-        chosen.and_then(|choice| choice.chain.model_at(self.name())).or(own).filter(|_| was_read)
+
+        chosen.and_then(|choice| choice.chain.model_at(self.name())).or(own)
     }
 
     /// The model that a request really asks this endpoint for.

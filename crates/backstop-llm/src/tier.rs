@@ -99,9 +99,7 @@ impl TierLayer {
         let tier = match forced {
             _ if !analysis.operation.takes_chat_model() => return Ok(None),
             Some(tier) => tier,
-            None if analysis.wants_any_model() && !analysis.body.is_empty() => {
-                self.classify(analysis)
-            }
+            None if analysis.wants_any_model() => self.classify(analysis),
             None => return Ok(None),
         };
         let chain = self.chains[tier as usize].clone();

@@ -178,8 +178,7 @@ impl Analysis {
 
     /// Marks the request for the layers below. What the caller has marked is left alone.
     pub(crate) fn attach(self, extensions: &mut Extensions) {
-        let was_read = !self.body.is_empty();
-        if was_read && self.operation.is_inference() && !self.has_effects {
+        if self.operation.is_inference() && !self.has_effects {
             extensions.insert(Replayable);
         }
         extensions.get_or_insert(match self.operation.purpose {

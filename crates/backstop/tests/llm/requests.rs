@@ -125,15 +125,18 @@ async fn a_body_that_comes_slowly_is_inspected_whole() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn uploads_and_compressed_bodies_pass_untouched() {
+async fn uploads_pass_untouched_and_compressed_inference_is_refused() {
     let (client, a, _) = pair();
-    for (path, encoding) in
-        [(CHAT, "gzip"), ("/v1/files", "identity"), ("/v1/audio/transcriptions", "identity")]
-    {
-        let request = Request::post(path)
-            .header("content-encoding", encoding)
-            .body(Full::<Bytes>::from("{model"));
-        client.send(request.unwrap()).await.unwrap();
+    let send = |path, encoding| {
+        let request = Request::post(path).header("content-encoding", encoding);
+        client.send(request.body(Full::<Bytes>::from("{model")).unwrap())
+    };
+    for path in [CHAT, "/v1/embeddings"] {
+        let error = send(path, "gzip").await.unwrap_err();
+        assert!(error.to_string().contains("compressed") && a.count() == 0, "{error}");
+    }
+    for (path, encoding) in [("/v1/files", "gzip"), ("/v1/audio/transcriptions", "identity")] {
+        send(path, encoding).await.unwrap();
         assert_eq!(a.last_call().unwrap().body, "{model");
     }
 }
