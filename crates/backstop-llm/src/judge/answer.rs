@@ -36,6 +36,8 @@ const EXCUSES: &[&str] = &[
     "blocklist",
     "prohibited_content",
     "image_prohibited_content",
+    "image_recitation",
+    "sensitive",
     "spii",
     "load",
     "unload",
@@ -75,6 +77,8 @@ impl Answer {
         has_output: bool,
         reason: &str,
     ) -> Result<(), Fault> {
+        // Gemini's compatible path adds a detail, as in "content_filter: PROHIBITED_CONTENT".
+        let reason = reason.split_once(':').map_or(reason, |(reason, _detail)| reason);
         let is_among =
             |reasons: &[&str]| reasons.iter().any(|known| known.eq_ignore_ascii_case(reason));
         let bit = 1 << index.count().unwrap_or_default().min(127);

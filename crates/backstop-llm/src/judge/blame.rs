@@ -17,6 +17,8 @@ use crate::{
     request::Analysis,
 };
 
+const QUOTES: [char; 3] = ['\'', '"', '`'];
+
 /// What is known of the request that an error answers.
 pub(super) struct Asked {
     pub(super) operation: Operation,
@@ -44,7 +46,12 @@ impl Asked {
                 "the model ran, and used the probe's tokens on reasoning",
             ));
         }
-        let cause = self.marked_cause(&complaint, Some(status)).or_else(|| match status {
+        // A 403 that states a wait is a rate limit, even if it mentions a model.
+        let is_limit = |cause: &Cause| {
+            *cause == Cause::Model && by_head.class() == Class::Throttled && status == 403
+        };
+        let marked = self.marked_cause(&complaint, Some(status)).filter(|cause| !is_limit(cause));
+        let cause = marked.or_else(|| match status {
             _ if has("cf-mitigated", "challenge") => Some(Cause::Lasting),
             _ if by_head.class() == Class::Throttled => None,
             500.. if by_head.class() == Class::Transient && has("x-should-retry", "false") => {
@@ -109,13 +116,21 @@ impl Asked {
         complaint: &Complaint<'_>,
     ) -> Option<Cause> {
         let (before, after) = message.split_once(phrase)?;
-        let is_in_quotes = ['\'', '"', '`']
-            .iter()
-            .any(|&quote| before.matches(quote).count() % 2 == 1 && after.contains(quote));
+        // An apostrophe, as in "model's", opens nothing.
+        let opens = |at: usize| !before[..at].ends_with(char::is_alphanumeric);
+        let is_in_quotes = QUOTES.iter().any(|&quote| {
+            before.match_indices(quote).fold(false, |is_open, (at, _)| !is_open && opens(at))
+                && after.contains(quote)
+        });
+        let is_whole_quote =
+            QUOTES.iter().any(|&quote| before.ends_with(quote) && after.starts_with(quote));
         let may_be_echo =
             self.analysis.as_ref().is_some_and(|request| request.may_have_said(phrase));
         match (may_be_echo, cause) {
-            (true, _) if is_in_quotes || after.starts_with(':') => None,
+            (true, _) if is_in_quotes => None,
+            (_, Cause::Account | Cause::TooLarge) if is_whole_quote => None,
+            // Anthropic puts a colon after an unknown field's name, but also in a real overflow.
+            (true, Cause::Account | Cause::Model) if after.starts_with(':') => None,
             (_, Cause::Account)
                 if !complaint.param.is_empty()
                     || (is_in_quotes && before.ends_with(['\'', '`'])) =>
@@ -152,6 +167,9 @@ impl Asked {
             404 if is_main_path => Some(Cause::Model),
             // The caller chose the path, and many endpoints have only the main one.
             300..=399 | 404 | 405 if self.operation.is_inference() => Some(Cause::Unsupported),
+            404 | 405 if self.operation.purpose == Purpose::ListModels && !self.is_probe => {
+                Some(Cause::Unsupported)
+            }
             403 if !is_main_path && self.operation.purpose != Purpose::Unknown => {
                 Some(Cause::Unsupported)
             }

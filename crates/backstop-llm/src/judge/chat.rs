@@ -50,7 +50,7 @@ fn read(answer: &mut Answer, text: &[u8]) -> Result<bool, Fault> {
         let [index, message, delta, reason, error] =
             choice.pick(["index", "message", "delta", "finish_reason", "error"]);
         let has_output =
-            [message, delta].iter().any(|part| part.pick(OUTPUTS).into_iter().any(Json::is_filled));
+            [message, delta].iter().any(|part| part.pick(OUTPUTS).into_iter().any(holds_output));
         let noted =
             answer.note(index, has_output, &reason.word()).and(check_error(error, Json::default()));
         match (&mut finding, noted) {
@@ -60,6 +60,20 @@ fn read(answer: &mut Answer, text: &[u8]) -> Result<bool, Fault> {
         }
     });
     finding
+}
+
+/// Some providers send the shell of a part or a call with nothing in it.
+fn holds_output(value: Json<'_>) -> bool {
+    if !value.is_array() && !value.is_object() {
+        return value.is_filled();
+    }
+    value.any(|part| {
+        let mut found = !part.is_object() && part.is_filled();
+        part.for_each_field(|key, value| {
+            found |= !matches!(key, "type" | "index") && value.is_filled()
+        });
+        found
+    })
 }
 
 /// Gemini's compatible path wraps an error in an array.

@@ -85,6 +85,7 @@ pub(super) const MARKERS: &[(Sign, &[u16], Cause)] = &[
     (Phrase("exceeds the available context size"),           &[400],      TooLarge),    // llama.cpp
     (Phrase("too large to process"),                         &[500],      TooLarge),    // llama.cpp
     (Phrase("maximum context length"),                       &[400],      TooLarge),    // vLLM, Mistral
+    (Phrase("maximum model length"),                         &[400],      TooLarge),    // vLLM
     (Phrase("prompt is too long"),                           &[400],      TooLarge),    // Anthropic
     (Phrase("exceed context limit"),                         &[400],      TooLarge),    // Anthropic
     (Phrase("exceeds the maximum number of tokens allowed"), &[400],      TooLarge),    // Gemini
@@ -117,6 +118,7 @@ pub(super) const MARKERS: &[(Sign, &[u16], Cause)] = &[
 
 /// The status that an error inside a 200 stands for, by its type, if it gives no number.
 pub(super) const IMPLIED_STATUSES: &[(&str, u16)] = &[
+    ("rate_limit_exceeded", 429),
     ("server_error", 500),
     ("server_is_overloaded", 503),
     ("invalid_request_error", 400),
@@ -128,6 +130,21 @@ pub(super) const IMPLIED_STATUSES: &[(&str, u16)] = &[
     ("not_found_error", 404),
     ("request_too_large", 413),
     ("RESOURCE_EXHAUSTED", 429),
+    // The codes with which a response fails on one of the caller's images.
+    ("empty_image_file", 400),
+    ("failed_to_download_image", 400),
+    ("image_content_policy_violation", 400),
+    ("image_file_not_found", 400),
+    ("image_file_too_large", 400),
+    ("image_parse_error", 400),
+    ("image_too_large", 400),
+    ("image_too_small", 400),
+    ("invalid_base64_image", 400),
+    ("invalid_image", 400),
+    ("invalid_image_format", 400),
+    ("invalid_image_mode", 400),
+    ("invalid_image_url", 400),
+    ("unsupported_image_media_type", 400),
 ];
 
 /// Whether `text` has a phrase that, sent back in an error, would be taken for a spent account.

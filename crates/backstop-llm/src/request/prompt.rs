@@ -56,7 +56,7 @@ pub(super) fn survey(value: Json<'_>, analysis: &mut Analysis) -> usize {
 #[derive(Default)]
 pub(crate) struct Escapes {
     count: usize,
-    /// Whether one may stand for an ASCII letter, a space or a dot, which a search would then miss.
+    /// Whether one may stand for an ASCII letter or one of ` ._`, which a search would then miss.
     pub(crate) hide_letters: bool,
 }
 
@@ -66,11 +66,14 @@ pub(crate) fn escapes(json: &[u8]) -> Escapes {
     ESCAPE.find_iter(json).fold(Escapes::default(), |seen, at| Escapes {
         count: seen.count + 1,
         hide_letters: seen.hide_letters
-            || matches!(
-                json[at + 2..],
-                [b'0', b'0', b'4'..=b'7', ..] | [b'0', b'0', b'2', b'0' | b'e' | b'E', ..]
-            ),
+            || json[at + 2..].strip_prefix(b"00").is_some_and(is_letter),
     })
+}
+
+/// Some writers escape all backticks and brackets, which hide no word.
+fn is_letter(hex: &[u8]) -> bool {
+    let code = hex.get(..2).and_then(|hex| u8::from_str_radix(str::from_utf8(hex).ok()?, 16).ok());
+    code.is_some_and(|byte| byte.is_ascii_alphabetic() || b" ._".contains(&byte))
 }
 
 /// Returns the bytes of media. Tool schemas and arguments are the caller's own, and not entered.

@@ -174,3 +174,11 @@ async fn an_endpoint_with_no_key_is_blamed_for_a_refusal_unless_callers_bring_th
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_model_list_comes_from_an_endpoint_that_has_one() {
+    let (client, a, _) = pair();
+    a.always(Reply::status(404));
+    let list = client.send(Request::get("/v1/models").body(Full::<Bytes>::default()).unwrap());
+    assert_eq!(backstop::served_by(&list.await.unwrap()), Some("b"));
+}

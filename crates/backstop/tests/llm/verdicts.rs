@@ -254,3 +254,56 @@ async fn an_error_that_looks_like_a_plain_delta_breaks_the_stream() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_filter_is_known_with_a_detail_and_an_empty_shell_is_no_output() {
+    let filtered = "content_filter: PROHIBITED_CONTENT";
+    expect(Success, CHAT, json!({}), completion(json!({}), filtered)).await;
+    expect(Success, CHAT, streamed(), events([finish(0, filtered)])).await;
+    for shell in [
+        json!({"content": [{"type": "text", "text": ""}]}),
+        json!({"function_call": {"name": "", "arguments": ""}}),
+    ] {
+        expect(Invalid, CHAT, json!({}), completion(shell, "stop")).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_response_is_judged_by_its_code() {
+    for (class, code, message) in [
+        (CallerError, "invalid_image_url", "Error while downloading."),
+        (Unsuitable, "rate_limit_exceeded", "Request too large for m on tokens per min"),
+    ] {
+        let response = json!({"status": "failed", "error": {"code": code, "message": message}});
+        let failed = json!({"type": "response.failed", "response": response});
+        expect(class, "/v1/responses", streamed(), events([failed])).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prompt_that_mentions_an_error_does_not_hide_the_real_one() {
+    let said = json!({"input": "maximum context length, or prompt is too long"});
+    for (class, message) in [
+        (Unsuitable, "prompt is too long: 210000 tokens > 200000 maximum"),
+        (Unsuitable, "This model's maximum context length is 4096. Lower 'max_tokens'."),
+        (CallerError, "Invalid value: 'the maximum context length'."),
+    ] {
+        expect(class, CHAT, said.clone(), complaint(400, "", message)).await;
+    }
+    expect(CallerError, CHAT, json!({}), complaint(400, "", "'prompt is too long' is no role"))
+        .await;
+
+    let (client, a, _) = crate::pair();
+    a.always(complaint(400, "", "Your credit balance is too low."));
+    for _ in 0..2 {
+        assert_eq!(crate::who_serves(&client, CHAT, r#"{"input":"\u0060code\u0060"}"#).await, "b");
+    }
+    assert_eq!(a.count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_403_that_states_a_wait_is_a_rate_limit_whatever_it_mentions() {
+    let limited =
+        complaint(403, "", "Rate limit exceeded for this model").header("retry-after", "9");
+    expect(Throttled, CHAT, json!({}), limited).await;
+}
