@@ -59,6 +59,10 @@ impl Problem {
                 (StatusCode::SERVICE_UNAVAILABLE, "no_endpoint_available")
             }
             (_, Class::Throttled) => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded"),
+            // An answer of the wrong kind is no fault of the request's.
+            (_, Class::Unsuitable) if error.response().is_some_and(is_no_complaint) => {
+                (StatusCode::BAD_GATEWAY, "invalid_answer")
+            }
             (_, Class::CallerError | Class::Unsuitable) => {
                 (StatusCode::BAD_REQUEST, "invalid_request")
             }
@@ -157,4 +161,11 @@ impl Problem {
             Dialect::Ollama => json!({"error": message}),
         }
     }
+}
+
+fn is_no_complaint(response: &Response<Bytes>) -> bool {
+    let complaint = Complaint::find(response.body());
+    response.status().is_success()
+        && complaint.message.is_empty()
+        && complaint.implied_status().is_none()
 }

@@ -44,6 +44,8 @@ pub(crate) struct Memory {
     pub(crate) meter: Meter,
     pub(crate) objects: Objects,
     pub(crate) rejects_max_tokens: AtomicBool,
+    /// Whether it has given vectors without confirming that they are of the model asked for.
+    pub(crate) ignores_embedding_name: AtomicBool,
     /// llama.cpp hangs up after a stream unannounced, which would fail the next call.
     pub(crate) hangs_up_after_streams: AtomicBool,
 }

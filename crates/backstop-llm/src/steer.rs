@@ -1,6 +1,6 @@
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
 };
 
@@ -10,7 +10,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
-    Chain, Dialect, Providers,
+    Api, Chain, Dialect, Providers, Secret,
     api::Purpose,
     chain::{Choice, narrow},
     providers::Upstream,
@@ -25,6 +25,11 @@ use crate::{
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SteerLayer(Arc<Map>);
+
+/// Marks a request for an embedding model that nobody declares. Only from this URL are vectors
+/// taken on trust.
+#[derive(Clone)]
+pub(crate) struct VectorHome(pub(crate) Secret);
 
 #[derive(Clone, Debug)]
 struct Map {
@@ -129,26 +134,43 @@ impl Map {
         let (route, marks) = (route_of(extensions), extensions.clone());
         let is_routed = marks.get::<Choice>().is_some_and(|choice| choice.is_exact);
         let declares = |upstream: &Upstream| {
-            let model = upstream.model(analysis, &marks);
-            is_routed || upstream.provider.embedding_models.iter().any(|own| Some(&**own) == model)
-        };
-        let is_open = |upstream: &Upstream| {
-            upstream.provider.embedding_models.is_empty() || analysis.model.is_none()
+            let (model, provider) = (upstream.model(analysis, &marks), &upstream.provider);
+            let mut own = provider.embedding_models.iter().chain(&provider.model);
+            is_routed || own.any(|own| Some(&**own) == model)
         };
         let kept = match self.providers.along(&route).find(|upstream| declares(upstream)) {
             Some(first) => self.keep(extensions, |upstream| {
                 declares(upstream)
                     && upstream.model(analysis, &marks) == first.model(analysis, &marks)
             }),
-            None => {
-                self.providers.along(&route).find(|upstream| is_open(upstream)).and_then(|first| {
-                    self.keep(extensions, |upstream| {
-                        is_open(upstream) && upstream.provider.url == first.provider.url
-                    })
-                })
-            }
+            None => self.keep_undeclared(analysis, extensions),
         };
         kept.ok_or_else(|| nowhere("none that it may go to serves its embedding model"))
+    }
+
+    /// The first endpoint decides what the name means. One that is set up like it may stand in,
+    /// as long as both go by the name.
+    fn keep_undeclared(&self, analysis: &Analysis, extensions: &mut Extensions) -> Option<()> {
+        let route = route_of(extensions);
+        let is_open = |upstream: &Upstream| {
+            upstream.provider.embedding_models.is_empty() || analysis.model.is_none()
+        };
+        let first = self.providers.along(&route).find(|upstream| is_open(upstream))?;
+        let goes_by_name = |upstream: &Upstream| {
+            analysis.model.is_some()
+                && analysis.operation.api == Some(Api::Embeddings)
+                && !upstream.memory.ignores_embedding_name.load(Relaxed)
+        };
+        let may_stand_in = |upstream: &Upstream| {
+            upstream.provider.model == first.provider.model
+                && goes_by_name(first)
+                && goes_by_name(upstream)
+        };
+        extensions.insert(VectorHome(first.provider.url.clone()));
+        self.keep(extensions, |upstream| {
+            is_open(upstream)
+                && (upstream.provider.url == first.provider.url || may_stand_in(upstream))
+        })
     }
 
     /// The size is an estimate, so a request is refused only if half of it would not fit either.

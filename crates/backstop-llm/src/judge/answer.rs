@@ -12,6 +12,8 @@ pub(super) enum Fault {
     /// The provider says that it failed.
     Reported,
     Invalid(&'static str),
+    /// A sound answer, but not the one that was asked for.
+    Unsuitable(&'static str),
 }
 
 pub(super) const NOT_JSON: Fault = Fault::Invalid("the answer is not a JSON object");

@@ -34,7 +34,10 @@ use crate::{
     probe::Probing,
     providers::Upstream,
     request::Analysis,
+    steer::VectorHome,
 };
+
+const UNCONFIRMED: &str = "the vectors may be another model's; set `embedding_models`";
 
 /// The rules by which LLM answers are judged.
 ///
@@ -93,7 +96,8 @@ upstream.has_siblings && operation.api != Some(Api::Chat) && !request.uri().path
             },
             tier: extensions.get::<Choice>().and_then(|choice| choice.tier),
             price,
-            is_served: false,
+            is_stand_in: self.upstream.as_ref().zip(extensions.get()).is_some_and(|(upstream, VectorHome(url))| upstream.provider.url != *url),
+is_served: false,
         }))
     }
 }
@@ -107,6 +111,8 @@ struct Hearing {
     answer: Answer,
     tier: Option<Tier>,
     price: Option<Price>,
+    /// Whether its vectors count only if it confirms their model.
+    is_stand_in: bool,
     is_served: bool,
     span: tracing::Span,
 }
@@ -142,15 +148,33 @@ impl Hearing {
         }
     }
 
+    fn check_vectors(&self, headers: &HeaderMap, named: Json<'_>) -> Result<(), Fault> {
+        let (Some(upstream), Some(analysis)) = (&self.asked.upstream, &self.asked.analysis) else {
+            return Ok(());
+        };
+        let Some(asked) = analysis.model.as_deref() else { return Ok(()) };
+        // llama.cpp repeats any name that it is given.
+        if named.word() == asked && !is_llama_cpp(headers) {
+            return Ok(());
+        }
+        upstream.memory.ignores_embedding_name.store(true, Relaxed);
+        if self.is_stand_in { Err(Fault::Unsuitable(UNCONFIRMED)) } else { Ok(()) }
+    }
+
     fn conclude<T>(&mut self, finding: Result<T, Fault>, text: &[u8]) -> Result<T, Flaw> {
         finding.map_err(|fault| {
             self.is_served = false;
             match fault {
                 Fault::Reported => self.asked.judge_embedded(text),
                 Fault::Invalid(reason) => Flaw::invalid(reason),
+                Fault::Unsuitable(reason) => Flaw::new(Class::Unsuitable, reason),
             }
         })
     }
+}
+
+fn is_llama_cpp(headers: &HeaderMap) -> bool {
+    headers.get(header::SERVER).is_some_and(|name| name == "llama.cpp")
 }
 
 impl Judge for LlmJudge {
@@ -161,7 +185,7 @@ impl Judge for LlmJudge {
 
     fn head(&mut self, head: &Parts) -> Result<Plan, Flaw> {
         if let Some(upstream) = &self.0.asked.upstream
-            && head.headers.get(header::SERVER).is_some_and(|name| name == "llama.cpp")
+            && is_llama_cpp(&head.headers)
         {
             upstream.memory.hangs_up_after_streams.store(true, Relaxed);
         }
@@ -169,6 +193,9 @@ impl Judge for LlmJudge {
             return Ok(Plan::Body);
         }
         let plan = self.0.plan(&head.headers);
+        if plan == Plan::Pass && self.0.is_stand_in {
+            return Err(Flaw::new(Class::Unsuitable, UNCONFIRMED));
+        }
         self.0.is_served = plan == Plan::Pass;
         Ok(plan)
     }
@@ -184,7 +211,8 @@ impl Judge for LlmJudge {
             Some(Api::Chat) => chat::whole(answer, body),
             Some(Api::Responses) => responses::whole(answer, body),
             Some(Api::Messages) => anthropic::whole(answer, body),
-            Some(Api::Embeddings) => others::embeddings(answer, body),
+            Some(Api::Embeddings) => others::embeddings(answer, body)
+                .and_then(|model| this.check_vectors(&head.headers, model)),
             Some(Api::GenerateContent) => others::gemini_whole(answer, body),
             Some(Api::Converse) => others::converse(answer, body),
             Some(Api::OllamaChat) => {

@@ -12,6 +12,7 @@ use crate::json::Json;
 struct Embeddings<'a> {
     #[serde(borrow)]
     data: Option<Vec<Embedding<'a>>>,
+    model: Json<'a>,
     usage: Json<'a>,
     error: Json<'a>,
     object: Json<'a>,
@@ -23,7 +24,8 @@ struct Embedding<'a> {
     embedding: Json<'a>,
 }
 
-pub(super) fn embeddings(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
+/// Returns the model that the answer names.
+pub(super) fn embeddings<'a>(answer: &mut Answer, body: &'a [u8]) -> Result<Json<'a>, Fault> {
     const NO_VECTOR: Fault = Fault::Invalid("the answer lacks a vector");
     let list = match body.trim_ascii_start().first() {
         // llama.cpp's `/embeddings` gives the bare list.
@@ -37,7 +39,7 @@ pub(super) fn embeddings(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> 
     check_error(list.error, list.object)?;
     let data = list.data.unwrap_or_default();
     if !data.is_empty() && data.iter().all(|item| item.embedding.is_filled()) {
-        Ok(())
+        Ok(list.model)
     } else {
         Err(NO_VECTOR)
     }

@@ -182,3 +182,26 @@ async fn the_model_list_comes_from_an_endpoint_that_has_one() {
     let list = client.send(Request::get("/v1/models").body(Full::<Bytes>::default()).unwrap());
     assert_eq!(backstop::served_by(&list.await.unwrap()), Some("b"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn undeclared_embeddings_fail_over_only_while_both_endpoints_confirm_the_model() {
+    let vectors = |model| reply(200, json!({"model": model, "data": [{"embedding": [1]}]}));
+    let body = json!({"model": "embed", "input": "x"});
+    for (first, backup, status) in [
+        (vectors("embed"), vectors("embed"), 200),
+        (vectors("embed"), vectors("other"), 503),
+        (vectors("embed"), vectors("embed").header("server", "llama.cpp"), 503),
+        (vectors("embed"), vectors("embed").header("content-encoding", "gzip"), 503),
+        (vectors("other"), vectors("embed"), 503),
+    ] {
+        let [a, b, _] = fakes();
+        a.sequence([first], Reply::status(503));
+        b.always(backup);
+        let client = over(builder([open("a"), open("b")]), [&a, &b]);
+        assert_eq!(who_serves(&client, EMBEDDINGS, &body).await, "a");
+        assert_eq!(post(&client, EMBEDDINGS, &body).await.unwrap().status(), status);
+        assert_eq!(client.health()[1].errors, 0);
+    }
+    let (client, ..) = pair();
+    assert_eq!(who_serves(&client, EMBEDDINGS, json!({"model": "model-b"})).await, "b");
+}
