@@ -1,6 +1,10 @@
 //! Decides what a caller is told when the stack has found no answer.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    borrow::Cow,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use backstop::{
     Attempt, Body, Class, Error, ErrorKind, Ledger, SERVED_BY, Stop, Verdict,
@@ -11,6 +15,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use memchr::memmem;
+use regex::bytes::Regex;
 use tokio::time::timeout;
 
 use crate::{api, refusal::Refusal};
@@ -25,6 +30,11 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A shorter key is a placeholder for a local server, and could occur in any text.
 const MIN_SECRET: usize = 8;
+
+/// The ids of OpenAI's and Groq's organisations and projects, and of OpenRouter's users.
+static ACCOUNT_ID: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)\b(org|proj|user)[-_][A-Za-z0-9]{20,}").expect("the pattern is valid")
+});
 
 type Failed = Result<Response<Body>, Error>;
 
@@ -97,8 +107,12 @@ impl Censor {
     /// No caller's key goes upstream, so a complaint about an account is always about ours.
     pub(crate) fn word(&self, error: &Error) -> Refusal {
         tracing::debug!(%error, "a request failed");
-        let problem = Problem::from_error(error);
-        let is_about_account = error.verdict().is_about_account() && error.response().is_some();
+        let mut problem = Problem::from_error(error);
+        if let Cow::Owned(words) = without_ids(problem.message.as_bytes()) {
+            problem.message = String::from_utf8_lossy(&words).into_owned().into();
+        }
+        let is_about_account = error.verdict().is_about_account() && error.response().is_some()
+            || tells_of_account(problem.status, error.verdict().class());
         match is_about_account || self.objects_to(problem.message.as_bytes()) {
             true => turned_away(),
             false => Refusal(Box::new(problem)),
@@ -107,6 +121,9 @@ impl Censor {
 
     /// The provider's response, if it is fit for the caller's eyes.
     async fn screen(&self, failed: Failed) -> Result<Response<Bytes>, Refusal> {
+        if wait_for_another(failed.as_ref()).is_some() {
+            return Err(pause("the provider that can take this request is rate limited"));
+        }
         let response = failed.map_err(|error| self.word(&error))?;
         in_place_of(&response).map_or(Ok(()), Err)?;
         let (head, body) = response.into_parts();
@@ -115,7 +132,9 @@ impl Censor {
         let words = timeout(PATIENCE, Limited::new(body, MAX_WORDS).collect()).await;
         match words.ok().and_then(Result::ok).map(|words| words.to_bytes()) {
             Some(words) if self.objects_to(&words) => Err(turned_away()),
-            Some(words) if is_plain => Ok(Response::from_parts(head, words)),
+            Some(words) if is_plain => {
+                Ok(Response::from_parts(head, without_ids(&words).into_owned().into()))
+            }
             _ => Err(Refusal::new(
                 head.status,
                 "upstream_error",
@@ -138,18 +157,40 @@ fn in_place_of<B>(response: &Response<B>) -> Option<Refusal> {
             && attempt.status() == Some(response.status())
     });
     let own = own.map_or(Verdict::of(Ok(response)), Attempt::verdict);
-    let pause =
-        |message| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message);
+
     match (response.status().as_u16(), own.class()) {
         _ if own.is_about_account() => Some(turned_away()),
         (_, Class::Throttled) => Some(pause("the provider's rate limit is used up")),
         (429, Class::Unsuitable) => {
             Some(pause("the request is larger than the provider's rate limit"))
         }
-        (_, Class::Unusable) | (300..=399 | 401 | 402 | 407, _) => Some(turned_away()),
-        (403, class) if class != Class::CallerError => Some(turned_away()),
-        _ => None,
+        (_, Class::Unusable) | (300..=399, _) => Some(turned_away()),
+        (_, class) => tells_of_account(response.status(), class).then(turned_away),
     }
+}
+
+fn tells_of_account(status: StatusCode, class: Class) -> bool {
+    matches!(status.as_u16(), 401 | 402 | 407)
+        || status == StatusCode::FORBIDDEN && class != Class::CallerError
+}
+
+fn without_ids(words: &[u8]) -> Cow<'_, [u8]> {
+    ACCOUNT_ID.replace_all(words, &b"[hidden]"[..])
+}
+
+/// The shortest wait of the endpoints that were passed over for a rate limit, if those that were
+/// asked could not take the request. It is then worth sending again, whatever they have said.
+fn wait_for_another<B>(result: Result<&Response<B>, &Error>) -> Option<Duration> {
+    let ledger = Ledger::of(result).filter(|_| Verdict::of(result).class() == Class::Unsuitable)?;
+    let verdicts = ledger.skipped().iter().map(Attempt::verdict);
+    verdicts
+        .filter(|verdict| verdict.class() == Class::Throttled)
+        .filter_map(|verdict| verdict.wait())
+        .min()
+}
+
+fn pause(message: &'static str) -> Refusal {
+    Refusal::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message)
 }
 
 fn turned_away() -> Refusal {
@@ -169,6 +210,9 @@ impl Effort {
         let (ledger, verdict) = (Ledger::of(result), Verdict::of(result));
         let was_sent = !result.is_err_and(|error| error.kind().is_refusal());
         let attempts = ledger.map_or(0, |ledger| ledger.attempts().len()).max(was_sent.into());
+        if let wait @ Some(_) = wait_for_another(result) {
+            return Self { attempts, is_spent: false, wait };
+        }
         // An SDK may well come back after a wait that was too long to hold the request for.
         let is_put_off =
             ledger.and_then(Ledger::stop) == Some(Stop::WaitTooLong) && verdict.wait().is_some();

@@ -207,3 +207,44 @@ async fn a_reload_keeps_health_and_open_streams() {
     assert_eq!(rig.chat().await.header("backstop-attempts"), Some("1"));
     assert_eq!(rig.gateway.monitor().report().endpoints[1].requests, 2);
 }
+
+#[tokio::test]
+async fn no_error_names_the_account_or_tells_of_its_credit() {
+    let error = |code: u16, message: &str| {
+        serde_json::json!({"error": {"code": code, "message": message}}).to_string()
+    };
+    let too_large = error(413, "Request too large in organization `org_01hxyzabcdefghijklmnopqrs`");
+    let no_credit = error(402, "You can only afford 12 tokens");
+    let rig = Rig::new("").await;
+    for (status, body, told, secret) in [
+        (413, &too_large, 413, "org_01"),
+        (200, &too_large, 413, "org_01"),
+        (402, &no_credit, 502, "afford"),
+        (200, &no_credit, 502, "afford"),
+    ] {
+        rig.both(Reply::body(status, body.clone()));
+        let answer = rig.chat().await;
+        assert!(answer.status == told && !answer.text.contains(secret), "{answer:?}");
+        assert!(answer.json["error"]["message"].is_string(), "{answer:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_backup_that_is_too_small_does_not_hide_the_wait_for_the_primary() {
+    let rig = Rig::new("deadline = '3s'").await;
+    rig.a.always(Reply::rate_limited(Duration::from_secs(200)));
+    rig.b.always(Reply::status(413));
+    for _ in 0..2 {
+        let answer = rig.chat().await;
+        assert_eq!((answer.status, answer.header("x-should-retry")), (429, None), "{answer:?}");
+        assert!(answer.header("retry-after").unwrap().parse::<u64>().unwrap() > 100);
+    }
+}
+
+#[tokio::test]
+async fn a_whole_answer_in_place_of_a_stream_is_not_blamed_on_the_caller() {
+    let rig = Rig::new("").await;
+    let whole = r#"{"choices":[{"message":{"content":"Hi"},"finish_reason":"stop"}]}"#;
+    rig.both(Reply::body(200, whole).header("content-type", "application/json"));
+    assert_eq!(send(rig.request("/v1/chat/completions", true)).await.status, 502);
+}
