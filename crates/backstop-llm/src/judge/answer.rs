@@ -86,7 +86,8 @@ impl Answer {
         let bit = 1 << index.count().unwrap_or_default().min(127);
         self.has_output |= has_output;
         self.begun |= bit;
-        if !reason.is_empty() {
+        // Some providers write "null" as a string on each unfinished chunk.
+        if !matches!(reason, "" | "null") {
             self.finished |= bit;
             self.is_excused |= self.has_stop_sequences || is_among(EXCUSES);
         }

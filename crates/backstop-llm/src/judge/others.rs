@@ -38,11 +38,16 @@ pub(super) fn embeddings<'a>(answer: &mut Answer, body: &'a [u8]) -> Result<Json
     answer.usage.read(list.usage);
     check_error(list.error, list.object)?;
     let data = list.data.unwrap_or_default();
-    if !data.is_empty() && data.iter().all(|item| item.embedding.is_filled()) {
+    if !data.is_empty() && data.iter().all(|item| is_vector(item.embedding)) {
         Ok(list.model)
     } else {
         Err(NO_VECTOR)
     }
+}
+
+/// A model that fails numerically gives NaNs, which are written as nulls.
+fn is_vector(value: Json<'_>) -> bool {
+    value.is_filled() && !(value.is_array() && memchr::memchr(b'n', value.as_bytes()).is_some())
 }
 
 pub(super) fn gemini_whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {

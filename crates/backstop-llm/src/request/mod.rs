@@ -156,7 +156,8 @@ impl Analysis {
                     self.model = value.text().filter(|name| !name.is_empty()).map(Into::into);
                 }
             }
-            "stream" if value.is_set() => self.is_stream = value.is_filled(),
+            // Lenient servers read 0 and "false" as false. A stream that comes unasked is still judged.
+            "stream" if value.is_set() => self.is_stream = value.as_bytes() == b"true",
             "background" if value.is_filled() => {
                 (self.is_background, self.has_effects) = (true, true)
             }

@@ -307,3 +307,19 @@ async fn a_403_that_states_a_wait_is_a_rate_limit_whatever_it_mentions() {
         complaint(403, "", "Rate limit exceeded for this model").header("retry-after", "9");
     expect(Throttled, CHAT, json!({}), limited).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn loosely_typed_values_neither_hide_a_failure_nor_waste_an_answer() {
+    for stream in [json!(0), json!("false")] {
+        let whole = completion(json!({"content": "Hi"}), "stop");
+        expect(Success, CHAT, json!({"stream": stream}), whole).await;
+    }
+    let cut = events([chunk(0, json!({"content": "A"}), Some("null"))]);
+    expect(BrokenStream, CHAT, streamed(), cut).await;
+    for (class, vector) in
+        [(Invalid, json!([0.5, null])), (Success, json!([1e-9, -2])), (Success, json!("null"))]
+    {
+        let vectors = reply(200, json!({"data": [{"embedding": vector}]}));
+        expect(class, "/v1/embeddings", json!({}), vectors).await;
+    }
+}
