@@ -21,6 +21,10 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 
 use self::signals::{Signal, Signals};
 
+/// glibc's allocator hands the pages of large bodies back at once, only to fault them in again.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// From an embedding's 25 ms to a long generation's 10 minutes.
 const LATENCY_BUCKETS: [f64; 13] =
     [0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10., 30., 60., 180., 600.];
