@@ -65,7 +65,7 @@ fn main() -> anyhow::Result<()> {
     let args: Args = argh::from_env();
     let max_files = rlimit::increase_nofile_limit(u64::MAX)?;
     if let Some(provider) = args.relay_to {
-        return runtime().block_on(relay::serve(args.listen, provider));
+        return measure::uncounted(|| runtime().block_on(relay::serve(args.listen, provider)));
     }
     anyhow::ensure!(args.rounds > 0, "--rounds must be at least 1");
     anyhow::ensure!(args.url.is_some() == args.pid.is_some(), "--url and --pid go together");

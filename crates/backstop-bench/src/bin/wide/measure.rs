@@ -71,6 +71,13 @@ pub(crate) fn row(
     costs.collect()
 }
 
+/// Runs `work` with the allocator's counting turned off.
+pub(crate) fn uncounted<T>(work: impl FnOnce() -> T) -> T {
+    let mut result = None;
+    allocation_counter::opt_out(|| result = Some(work()));
+    result.expect("the closure has run")
+}
+
 impl Subject {
     fn new(bench: &Bench, interface: Interface, job: &Job) -> anyhow::Result<Self> {
         let runtime = crate::runtime();
@@ -100,16 +107,15 @@ impl Subject {
     /// The CPU seconds of a call, over a round in which each caller makes at least `least`.
     fn time(&self, least: usize) -> anyhow::Result<f64> {
         let (before, end) = (cpu_time(self.process.as_ref())?, Instant::now() + self.round);
-        let mut calls = Ok(Vec::new());
-        allocation_counter::opt_out(|| {
-            calls = self.run(|mut caller| async move {
+        let calls = uncounted(|| {
+            self.run(|mut caller| async move {
                 let mut calls = 0;
                 while calls < least || Instant::now() < end {
                     caller.call().await?;
                     calls += 1;
                 }
                 Ok(calls)
-            });
+            })
         });
         let spent = cpu_time(self.process.as_ref())? - before;
         Ok(spent.as_secs_f64() / calls?.iter().sum::<usize>() as f64)
