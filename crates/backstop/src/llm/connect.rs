@@ -37,6 +37,9 @@ use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 /// A generation can be silent for minutes, and NATs forget silent connections.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
+/// The limit on a response's head. A connection keeps its buffer, which hyper lets grow to 400 KB.
+const READ_BUFFER: usize = 64 << 10;
+
 type Connector = BoxCloneSyncService<Uri, Stream, BoxError>;
 
 /// The HTTP client that a [`Client`](super::Client) would use for the origin of `url`, with no
@@ -102,6 +105,7 @@ impl Dialer {
         let client = legacy::Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
             .pool_timer(TokioTimer::new())
+            .http1_max_buf_size(READ_BUFFER)
             .http2_keep_alive_interval(KEEP_ALIVE)
             .build(connector);
         // Each attempt clones its service, and hyper's client is a large thing to clone.
