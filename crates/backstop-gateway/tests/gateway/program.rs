@@ -100,6 +100,8 @@ async fn sighup_reloads_a_good_file_and_sigterm_lets_a_stream_finish() {
     fake.always(Reply::ok().gap(Duration::from_millis(200)));
     let stream = open(stream_request(&running.url)).await;
     signal(&running.child, "TERM").await;
+    running.hear("stopping").await;
+    signal(&running.child, "TERM").await;
     assert!(Answer::of(stream).await.text.ends_with("data: [DONE]\n\n"));
     assert!(running.child.wait().await.unwrap().success());
 }

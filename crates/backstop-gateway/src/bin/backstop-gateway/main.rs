@@ -32,7 +32,7 @@ const METRICS_UPKEEP: Duration = Duration::from_secs(2);
 
 /// An LLM gateway that fails over between providers.
 ///
-/// SIGHUP reloads the file. SIGTERM or Ctrl-C lets requests finish, and a second one does not.
+/// SIGHUP reloads the file. SIGTERM or Ctrl-C lets requests finish, and a further Ctrl-C does not.
 #[derive(Parser)]
 #[command(version, group = ArgGroup::new("source").args(["config", "check", "demo"]).multiple(true).required(true))]
 struct Arguments {
@@ -121,7 +121,8 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
         }
         tracing::info!("stopping, once the requests under way have finished");
         _ = stop.send(());
-        while signals.next().await == Signal::Reload {}
+        // Wrappers such as `timeout` deliver one SIGTERM twice.
+        while signals.next().await != Signal::Interrupt {}
     };
     tokio::select! {
         served = serving => Ok(served??),

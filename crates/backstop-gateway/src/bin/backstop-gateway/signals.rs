@@ -6,7 +6,8 @@ use tokio::signal::unix::{self, SignalKind};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Signal {
     Reload,
-    Stop,
+    Terminate,
+    Interrupt,
 }
 
 #[cfg(unix)]
@@ -29,8 +30,8 @@ impl Signals {
     pub(crate) async fn next(&mut self) -> Signal {
         tokio::select! {
             _ = self.hang_up.recv() => Signal::Reload,
-            _ = self.terminate.recv() => Signal::Stop,
-            _ = self.interrupt.recv() => Signal::Stop,
+            _ = self.terminate.recv() => Signal::Terminate,
+            _ = self.interrupt.recv() => Signal::Interrupt,
         }
     }
 }
@@ -51,7 +52,7 @@ impl Signals {
     pub(crate) async fn next(&mut self) -> Signal {
         tokio::select! {
             _ = self.ctrl_break.recv() => Signal::Reload,
-            _ = self.ctrl_c.recv() => Signal::Stop,
+            _ = self.ctrl_c.recv() => Signal::Interrupt,
         }
     }
 }
