@@ -13,3 +13,5 @@ mod rig;
 mod serving;
 mod spans;
 mod streams;
+#[cfg(all(unix, feature = "bin"))]
+mod tls;

@@ -9,7 +9,7 @@ use tokio::{
 
 use crate::rig::{Answer, open, send};
 
-fn program(arguments: &[&str]) -> Command {
+pub(crate) fn program(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_backstop-gateway"));
     command.args(arguments).stderr(Stdio::piped()).kill_on_drop(true);
     command
