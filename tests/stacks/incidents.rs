@@ -20,7 +20,7 @@ use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
 
 use crate::support::{Pair, endpoint, get, post, secs, served};
 
-fn circuit(stack: &Stack, name: &str) -> backstop::breaker::BreakerStats {
+fn circuit(stack: &Stack, name: &str) -> backstop::breaker::CircuitStats {
     stack.handle().circuit(name).unwrap().stats()
 }
 

@@ -31,7 +31,7 @@ pub struct CircuitHandle(Lease<Circuit>);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
-pub struct BreakerStats {
+pub struct CircuitStats {
     /// Closed, open or half open.
     pub state: CircuitState,
     /// Calls let through.
@@ -53,9 +53,9 @@ impl CircuitHandle {
     }
 
     /// Its state and counts.
-    pub fn stats(&self) -> BreakerStats {
+    pub fn stats(&self) -> CircuitStats {
         let machine = self.0.machine.lock();
-        BreakerStats {
+        CircuitStats {
             state: self.gate().circuit(),
             calls: self.0.next_ticket() - machine.refused,
             failures: machine.failures,

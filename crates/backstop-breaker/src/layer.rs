@@ -14,7 +14,13 @@ use tokio::sync::{Notify, futures::OwnedNotified};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{BreakerConfig, BreakerHandle, Permit, circuit::Circuit};
+use crate::{
+    BreakerConfig, BreakerHandle,
+    circuit::{Circuit, Permit},
+};
+
+/// The body of a response from [`Breaker`].
+pub type BreakerBody<B> = ObservedBody<B, Permit>;
 
 /// The future of [`Breaker`].
 pub type BreakerFuture<S, B> = Observed<Call<S, Request<B>>, Permit>;
@@ -122,7 +128,7 @@ where
     S: Service<Request<B>, Response = Response<ResBody>, Error: Into<BoxError> + 'static> + Clone,
     ResBody: ResponseBody,
 {
-    type Response = Response<ObservedBody<ResBody, Permit>>;
+    type Response = Response<BreakerBody<ResBody>>;
     type Error = Error;
     type Future = BreakerFuture<S, B>;
 

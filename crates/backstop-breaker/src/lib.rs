@@ -7,12 +7,24 @@
 //!
 //! ```
 //! use backstop_breaker::BreakerLayer;
+//! use backstop_core::ErrorKind;
+//! use backstop_test::{Fake, Reply, chat_request};
+//! use tower::{Layer, ServiceExt};
 //!
-//! let layer = BreakerLayer::builder().failure_threshold(5).build()?;
-//! let handle = layer.handle();
-//! handle.circuit(&"https://api.example".parse()?).force_open();
-//! # Ok::<_, Box<dyn std::error::Error>>(())
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let server = Fake::new("api").always(Reply::status(500));
+//! let client = BreakerLayer::builder().failure_threshold(3).build()?.layer(server);
+//!
+//! for _ in 0..3 {
+//!     client.clone().oneshot(chat_request("http://api")).await?;
+//! }
+//! let refusal = client.oneshot(chat_request("http://api")).await.unwrap_err();
+//! assert_eq!(refusal.kind(), ErrorKind::CircuitOpen);
+//! # Ok(()) }
 //! ```
+//!
+//! [`BreakerLayer::handle`] reads the circuits, and lets an operator open or reset them.
 
 mod circuit;
 mod config;
@@ -21,7 +33,6 @@ mod layer;
 mod machine;
 mod runs;
 
-pub use circuit::Permit;
 pub use config::BreakerConfig;
-pub use handle::{BreakerHandle, BreakerStats, CircuitHandle};
-pub use layer::{Breaker, BreakerFuture, BreakerLayer};
+pub use handle::{BreakerHandle, CircuitHandle, CircuitStats};
+pub use layer::{Breaker, BreakerBody, BreakerFuture, BreakerLayer};

@@ -53,14 +53,14 @@ impl std::error::Error for ConfigError {}
 /// Declares a layer's settings once: the struct, its defaults and a setter for each field.
 ///
 /// With the calling crate's `serde` feature it deserializes too. `["module"]` after a type names
-/// its serde helper.
+/// its serde helper. The setter of an `Option` also takes the bare value.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! config {
     (
         $(#[$meta:meta])*
         pub struct $name:ident {
-            $($(#[doc = $doc:literal])* $field:ident: $ty:ty $([$with:literal])? = $default:expr,)*
+            $($(#[doc = $doc:literal])* $field:ident: $ty:ident $(<$($argument:ty),+>)? $([$with:literal])? = $default:expr,)*
         }
     ) => {
         $(#[$meta])*
@@ -72,7 +72,7 @@ macro_rules! config {
             $(
                 $(#[doc = $doc])*
                 $(#[cfg_attr(feature = "serde", serde(with = $with))])?
-                pub $field: $ty,
+                pub $field: $ty $(<$($argument),+>)?,
             )*
         }
 
@@ -83,13 +83,21 @@ macro_rules! config {
         }
 
         impl $name {
-            $(
-                $(#[doc = $doc])*
-                pub fn $field(mut self, $field: $ty) -> Self {
-                    self.$field = $field;
-                    self
-                }
-            )*
+            $($crate::config!(@setter $(#[doc = $doc])* $field: $ty $(<$($argument),+>)?);)*
+        }
+    };
+    (@setter $(#[doc = $doc:literal])* $field:ident: Option<$value:ty>) => {
+        $(#[doc = $doc])*
+        pub fn $field(mut self, $field: impl Into<Option<$value>>) -> Self {
+            self.$field = $field.into();
+            self
+        }
+    };
+    (@setter $(#[doc = $doc:literal])* $field:ident: $ty:ty) => {
+        $(#[doc = $doc])*
+        pub fn $field(mut self, $field: $ty) -> Self {
+            self.$field = $field;
+            self
         }
     };
 }

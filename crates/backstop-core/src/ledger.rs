@@ -3,7 +3,10 @@ use std::{fmt, sync::Arc, time::Duration};
 use http::{Response, StatusCode};
 use tokio::time::Instant;
 
-use crate::{Class, Error, ErrorKind, Verdict, kit::after};
+use crate::{
+    Class, Error, ErrorKind, Verdict,
+    kit::{Outlook, after},
+};
 
 /// The log of one request's attempts.
 ///
@@ -13,18 +16,10 @@ use crate::{Class, Error, ErrorKind, Verdict, kit::after};
 pub struct Ledger {
     pub(crate) attempts: Arc<Vec<Attempt>>,
     pub(crate) skipped: Vec<Attempt>,
-    pub(crate) next: Next,
+    /// What the layer that last held it says of sending the request again.
+    pub(crate) outlook: Option<Outlook>,
     /// Where failover is sending the request that carries this ledger.
     pub(crate) destination: Option<Arc<str>>,
-}
-
-/// What the layer that last held a ledger says of sending the request again.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) enum Next {
-    #[default]
-    Unknown,
-    Worthwhile(Verdict),
-    Stopped(Stop),
 }
 
 /// Why a failed request was not sent again.
@@ -56,7 +51,7 @@ impl fmt::Display for Stop {
                  if it is harmless, mark it `Replayable` or set `replayable(true)`"
             }
             Self::BodyNotKept => {
-                "not replayable, since its body is over `max_body` or has trailers"
+                "not replayable, since its body is over `max_resend_body` or has trailers"
             }
             Self::WaitTooLong => "the wait would be too long",
         })
@@ -81,10 +76,7 @@ impl Ledger {
 
     /// Why the request was not sent again, if it failed.
     pub fn stop(&self) -> Option<Stop> {
-        match self.next {
-            Next::Stopped(stop) => Some(stop),
-            _ => None,
-        }
+        self.outlook?.err()
     }
 
     /// Whether any server may have acted on the request.

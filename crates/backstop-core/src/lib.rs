@@ -16,6 +16,7 @@
 //! # Ok::<_, http::Error>(())
 //! ```
 
+mod bounds;
 mod budget;
 mod config;
 mod error;
@@ -29,6 +30,7 @@ mod route;
 mod transport;
 mod verdict;
 
+pub use bounds::HttpService;
 pub use budget::Budget;
 pub use config::ConfigError;
 pub use error::{BoxError, Error, ErrorKind};

@@ -71,7 +71,8 @@ where
                 Error::bad_request("its body has trailers that no `Trailer` header declares")
             })?;
             if read.len() + data.len() > cap.saturating_mul(OVERSHOOT).max(MIN_UNDECLARED) {
-                let reason = "its body is far over `max_body`, and so must declare its length";
+                let reason =
+                    "its body is far over `max_resend_body`, and so must declare its length";
                 return Poll::Ready(Err(Error::bad_request(reason)));
             }
             read.push(data, body.size_hint().lower());

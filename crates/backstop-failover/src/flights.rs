@@ -26,8 +26,15 @@ pub(crate) struct Flight<F> {
     pub(crate) patience: Option<Duration>,
 }
 
+/// An attempt that has ended.
+pub(crate) struct Landing<T> {
+    pub(crate) index: usize,
+    pub(crate) sent: Sent,
+    pub(crate) result: T,
+}
+
 pub(crate) enum Event<T> {
-    Landed(usize, Sent, T),
+    Landed(Landing<T>),
     Overdue,
 }
 
@@ -83,8 +90,8 @@ impl<F: Future> Flights<F> {
             let _entered =
                 pool.attempt_scope(flight.made, flight.untried, self.is_harmless).enter();
             if let Poll::Ready(result) = flight.future.as_mut().poll(cx) {
-                let flight = self.all.remove(position);
-                return Poll::Ready(Event::Landed(flight.index, flight.sent, result));
+                let Flight { index, sent, .. } = self.all.remove(position);
+                return Poll::Ready(Event::Landed(Landing { index, sent, result }));
             }
         }
         Poll::Pending

@@ -6,7 +6,7 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, Error, Resend, Verdict,
+    Error, HttpService, Resend, Verdict,
     kit::{Keeping, Observed, ObservedBody, Replay, ResponseBody, Sent, Snapshot, loan},
 };
 use http::{Request, Response};
@@ -15,16 +15,16 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use crate::{
-    Usage,
-    flights::Event,
+    flights::Landing,
+    member::Booking,
     run::{Attempted, Run},
     service::Shared,
 };
 
 /// The body of a response from [`Failover`](crate::Failover).
-pub type FailoverBody<B> = Replay<ObservedBody<B, Usage>>;
+pub type FailoverBody<B> = Replay<ObservedBody<B, Booking>>;
 
-type Outcome<B> = Result<Response<FailoverBody<B>>, Error>;
+pub(crate) type Outcome<B> = Result<Response<FailoverBody<B>>, Error>;
 
 pin_project! {
     /// The future of [`Failover`](crate::Failover). It allocates only to fail over, wait or hedge.
@@ -35,10 +35,10 @@ pin_project! {
         ResBody: ResponseBody,
     {
         #[pin]
-        attempt: Option<Observed<S::Future, Usage>>,
+        attempt: Option<Observed<S::Future, Booking>>,
         first: Option<First<S, B, R>>,
-// Boxed, so that the usual future stays small.
-failure: Option<Box<Attempted<ResBody>>>,
+        // Boxed, so that the usual future stays small.
+        failure: Option<Box<Attempted<ResBody>>>,
         rest: Option<Pin<Box<dyn Future<Output = Outcome<ResBody>> + Send>>>,
     }
 }
@@ -56,21 +56,14 @@ pub(crate) struct First<S, B, R: Resend<B>> {
 
 const DONE: &str = "polled after completion";
 
-impl<S, B, R, ResBody> FailoverFuture<S, B, R, ResBody>
+impl<S, B, R> FailoverFuture<S, B, R, S::Body>
 where
-    S: Service<
-            Request<B>,
-            Response = Response<ResBody>,
-            Error: Into<BoxError> + 'static,
-            Future: Send,
-        >,
-    S: Clone + Send + 'static,
+    S: HttpService<B>,
     R: Resend<B>,
     B: Body + Send + 'static,
-    ResBody: ResponseBody + Send + 'static,
 {
     #[inline]
-    pub(crate) fn first(attempt: Observed<S::Future, Usage>, first: First<S, B, R>) -> Self {
+    pub(crate) fn first(attempt: Observed<S::Future, Booking>, first: First<S, B, R>) -> Self {
         Self { attempt: Some(attempt), first: Some(first), failure: None, rest: None }
     }
 
@@ -96,7 +89,7 @@ where
     }
 
     #[cold]
-    fn poll_rest(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<ResBody>> {
+    fn poll_rest(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<S::Body>> {
         let this = self.project();
         if let Some(first) = this.first {
             let mut request = match &first.snapshot {
@@ -104,33 +97,26 @@ where
                 None => ready!(loan::borrow()),
             };
             let First { shared, snapshot, index, sent, .. } = this.first.take().expect(DONE);
-            let landed = Event::Landed(index, sent, *this.failure.take().expect(DONE));
+            let landing = Landing { index, sent, result: *this.failure.take().expect(DONE) };
             *this.rest = Some(Box::pin(async move {
                 let snapshot = match snapshot {
                     None => Keeping::new(usize::MAX).finish(&mut request).await?,
                     own => own,
                 };
-                Run::new(shared, request, snapshot).finish(Some(landed)).await
+                Run::new(shared, request, snapshot).finish(Some(landing)).await
             }));
         }
         this.rest.as_mut().expect(DONE).as_mut().poll(cx)
     }
 }
 
-impl<S, B, R, ResBody> Future for FailoverFuture<S, B, R, ResBody>
+impl<S, B, R> Future for FailoverFuture<S, B, R, S::Body>
 where
-    S: Service<
-            Request<B>,
-            Response = Response<ResBody>,
-            Error: Into<BoxError> + 'static,
-            Future: Send,
-        >,
-    S: Clone + Send + 'static,
+    S: HttpService<B>,
     R: Resend<B>,
     B: Body + Send + 'static,
-    ResBody: ResponseBody + Send + 'static,
 {
-    type Output = Outcome<ResBody>;
+    type Output = Outcome<S::Body>;
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {

@@ -21,7 +21,7 @@ backstop_core::config! {
         replayable: bool = false,
         /// The largest request body to keep for a resend. A larger one is sent once.
         /// Default: 32 MiB.
-        max_body: usize = 32 << 20,
+        max_resend_body: usize = 32 << 20,
         /// The longest that a request waits for an endpoint. Default: 60 s.
         max_wait: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(60),
         /// The most requests that wait for an endpoint. Default: 10,000.

@@ -7,12 +7,20 @@
 //!
 //! ```
 //! use backstop_failover::{Endpoint, FailoverLayer};
+//! use backstop_test::{Fake, Hosts, Reply, chat_request};
+//! use tower::{Layer, ServiceExt};
 //!
-//! let layer = FailoverLayer::new([
-//!     Endpoint::new("primary", "https://a.example/v1").bearer("key-a"),
-//!     Endpoint::new("backup", "https://b.example/v1").bearer("key-b"),
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let network = Hosts::new([&Fake::new("a").always(Reply::refuse()), &Fake::new("b")]);
+//! let failover = FailoverLayer::new([
+//!     Endpoint::new("primary", "http://a").bearer("key-a"),
+//!     Endpoint::new("backup", "http://b").bearer("key-b"),
 //! ])?;
-//! # Ok::<_, backstop_core::ConfigError>(())
+//!
+//! let response = failover.layer(network).oneshot(chat_request("http://api")).await?;
+//! assert_eq!(backstop_core::served_by(&response), Some("backup"));
+//! # Ok(()) }
 //! ```
 //!
 //! Give each endpoint a breaker, pace or health layer with [`FailoverLayer::per_endpoint`], and
@@ -23,13 +31,14 @@ mod endpoint;
 mod flights;
 mod future;
 mod layer;
+mod member;
 mod pool;
+mod refusal;
 mod rewrite;
 mod run;
 mod service;
 mod standings;
 mod target;
-mod usage;
 
 pub use balance::Balance;
 pub use endpoint::Endpoint;
@@ -37,4 +46,3 @@ pub use future::{FailoverBody, FailoverFuture};
 pub use layer::{Bare, FailoverConfig, FailoverLayer, PerEndpoint};
 pub use rewrite::{Rewrite, RewriteFuture, RewriteLayer};
 pub use service::Failover;
-pub use usage::Usage;

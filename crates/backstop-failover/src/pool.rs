@@ -4,17 +4,15 @@ use std::{collections::HashMap, sync::Arc};
 
 use backstop_core::{
     Availability, Budget, CallKind, Route,
-    kit::{self, Queue, Scope},
+    kit::{self, DEFAULT_ATTEMPTS, Queue, Scope},
 };
 use tokio::time::Instant;
 
 use crate::{
-    Balance, Endpoint, FailoverConfig, Usage,
+    Balance, Endpoint, FailoverConfig,
     balance::{Load, Rota},
-    usage::Member,
+    member::{Booking, Member},
 };
-
-const DEFAULT_ATTEMPTS: u32 = 4;
 
 /// Drawing again spreads an unavailable member's share over the rest of its group.
 const DRAWS: usize = 4;
@@ -41,7 +39,7 @@ struct Group {
 
 pub(crate) struct Pick {
     pub(crate) index: usize,
-    pub(crate) usage: Option<Usage>,
+    pub(crate) booking: Option<Booking>,
 }
 
 /// Which endpoints that are not ready a request will go to.
@@ -112,11 +110,10 @@ impl Pool {
                     Availability::Ready | Availability::OnTrial { .. } => true,
                     Availability::Shut { .. } => false,
                     Availability::Degraded { severity, .. } => {
-                        if let Some(canary) = (daring == Daring::Canaries)
-                            .then(|| member.canary(kit::now()))
-                            .flatten()
+                        if daring == Daring::Canaries
+                            && let Some(canary) = member.canary(kit::now())
                         {
-                            return Some(Pick { index, usage: Some(canary) });
+                            return Some(Pick { index, booking: Some(canary) });
                         }
                         if fallback.is_none_or(|(least, _)| severity < least) {
                             fallback = Some((severity, index));
@@ -144,7 +141,7 @@ impl Pool {
 
     #[inline]
     pub(crate) fn take(&self, index: usize) -> Pick {
-        Pick { index, usage: self.members[index].usage() }
+        Pick { index, booking: self.members[index].booking() }
     }
 
     fn draw(&self, group: &Group, daring: Daring) -> usize {
@@ -162,10 +159,10 @@ impl Pool {
     /// A backup that has had no traffic has no idea of what is overdue, so it borrows one.
     pub(crate) fn lend_patience(&self, index: usize, kind: CallKind) {
         let gate = &self.members[index].gate;
-        let lent = || {
-            self.members.iter().take(LENDERS).filter_map(|member| member.gate.patience(kind)).max()
-        };
-        if let Some(patience) = gate.patience(kind).is_none().then(lent).flatten() {
+        let lenders = self.members.iter().take(LENDERS);
+        if gate.patience(kind).is_none()
+            && let Some(patience) = lenders.filter_map(|member| member.gate.patience(kind)).max()
+        {
             gate.set_patience(kind, patience);
         }
     }

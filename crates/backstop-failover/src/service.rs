@@ -8,8 +8,8 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, CallKind, Collected, Error, Ledger, Resend,
-    kit::{self, Keeping, Observed, ResponseBody, Sent, loan},
+    CallKind, Collected, Error, HttpService, Ledger, Resend,
+    kit::{self, Keeping, Observed, Sent, loan},
 };
 use http::{Request, Response};
 use http_body::Body;
@@ -83,22 +83,15 @@ impl<S: Clone, R> Failover<S, R> {
     }
 }
 
-impl<S, R, B, ResBody> Service<Request<B>> for Failover<S, R>
+impl<S, R, B> Service<Request<B>> for Failover<S, R>
 where
-    S: Service<
-            Request<B>,
-            Response = Response<ResBody>,
-            Error: Into<BoxError> + 'static,
-            Future: Send,
-        >,
-    S: Clone + Send + 'static,
+    S: HttpService<B>,
     R: Resend<B>,
     B: Body + Send + 'static,
-    ResBody: ResponseBody + Send + 'static,
 {
-    type Response = Response<FailoverBody<ResBody>>;
+    type Response = Response<FailoverBody<S::Body>>;
     type Error = Error;
-    type Future = FailoverFuture<S, B, R, ResBody>;
+    type Future = FailoverFuture<S, B, R, S::Body>;
 
     #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
@@ -111,8 +104,8 @@ where
         let pool = &shared.pool;
         let size = request.body().size_hint().exact();
         let will_borrow = loan::is_offered::<Self>()
-            && size.is_some_and(|size| size <= pool.config.max_body as u64);
-        let mut keeping = Keeping::new(pool.config.max_body);
+            && size.is_some_and(|size| size <= pool.config.max_resend_body as u64);
+        let mut keeping = Keeping::new(pool.config.max_resend_body);
         let snapshot = match will_borrow {
             true => None,
             false => match keeping.now::<B, R>(&mut request) {
@@ -133,7 +126,7 @@ where
             shared,
             snapshot,
         };
-        FailoverFuture::first(Observed::new(service.call(request), pick.usage), first)
+        FailoverFuture::first(Observed::new(service.call(request), pick.booking), first)
     }
 }
 

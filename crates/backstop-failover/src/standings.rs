@@ -7,40 +7,18 @@ use std::{
 };
 
 use backstop_core::{
-    Attempt, Availability, Class, Error, ErrorKind, Partition, Reason, Route, Verdict,
+    Attempt, Availability, Class, Error, ErrorKind, Gate, Partition, Reason, Route, Stop, Verdict,
+    kit::Outlook,
 };
 use tokio::time::Instant;
 
-use crate::pool::{Daring, Pick, Pool};
-
-/// A breaker that opens for no longer than this is worth waiting for.
-const SOON: Duration = Duration::from_secs(1);
+use crate::{
+    pool::{Daring, Pick, Pool},
+    refusal::{Refusal, SOON},
+};
 
 /// A request on its last attempt leaves a trial to others for this long.
 const COURTESY: Duration = Duration::from_millis(500);
-
-/// An endpoint's "not now".
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Refusal {
-    pub(crate) kind: ErrorKind,
-    pub(crate) until: Option<Instant>,
-    pub(crate) is_worth_waiting: bool,
-}
-
-impl Refusal {
-    fn patient(kind: ErrorKind, until: Instant) -> Self {
-        Self { kind, until: Some(until), is_worth_waiting: true }
-    }
-
-    pub(crate) fn wait(&self, now: Instant) -> Option<Duration> {
-        self.until.map(|until| until.saturating_duration_since(now))
-    }
-
-    pub(crate) fn error(&self, now: Instant) -> Error {
-        let class = if self.is_worth_waiting { Class::Throttled } else { Class::Unsuitable };
-        Error::new(self.kind, Verdict::new(class).with_wait(self.wait(now)))
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 struct Standing {
@@ -55,8 +33,12 @@ struct Standing {
 }
 
 impl Standing {
+    fn is_free(&self) -> bool {
+        !self.is_ruled_out && !self.is_busy
+    }
+
     fn is_untried(&self) -> bool {
-        self.tries == 0 && !self.is_ruled_out && !self.is_busy
+        self.tries == 0 && self.is_free()
     }
 }
 
@@ -64,7 +46,7 @@ pub(crate) struct Standings {
     pool: Arc<Pool>,
     route: Option<Route>,
     each: Vec<Standing>,
-    /// How many of the ledger's attempts have been taken in.
+    /// How many of the ledger's attempts have been noted.
     seen: usize,
     untried: u32,
     /// How many endpoints, in order, have had their turn as a last resort.
@@ -85,6 +67,7 @@ impl Standings {
         Self { each, pool, route, seen: 0, untried, last_resorts: 0, leaves_trials_until: None }
     }
 
+    /// Keeps the count of untried endpoints, which every attempt reads, in step with a change.
     fn update(&mut self, index: usize, change: impl FnOnce(&mut Standing)) {
         let standing = &mut self.each[index];
         self.untried -= u32::from(standing.is_untried());
@@ -92,7 +75,8 @@ impl Standings {
         self.untried += u32::from(standing.is_untried());
     }
 
-    pub(crate) fn take_in(&mut self, attempts: &[Attempt]) {
+    /// Catches up with the request's ledger.
+    pub(crate) fn note_attempts(&mut self, attempts: &[Attempt]) {
         for attempt in &attempts[self.seen..] {
             let Some(index) = attempt.endpoint().and_then(|name| self.pool.index_of(name)) else {
                 continue;
@@ -137,12 +121,12 @@ impl Standings {
 
     /// Whether any endpoint is left at all.
     pub(crate) fn has_any(&self) -> bool {
-        self.open_to_us().next().is_some()
+        self.remaining().next().is_some()
     }
 
     /// Whether an endpoint that has been tried is worth trying again.
     pub(crate) fn can_repeat(&self) -> bool {
-        self.open_to_us().any(|index| self.each[index].tries > 0)
+        self.remaining().any(|index| self.each[index].tries > 0)
     }
 
     /// Requests that could go to the same endpoints, on the same terms, share a line.
@@ -163,8 +147,7 @@ impl Standings {
             self.pool.pick(self.route.as_ref(), daring, |index| {
                 let standing = &self.each[index];
                 standing.tries == tries
-                    && !standing.is_ruled_out
-                    && !standing.is_busy
+                    && standing.is_free()
                     && standing.refusal.is_none()
                     && self.own_wait(index, now).is_none()
             })
@@ -174,22 +157,12 @@ impl Standings {
     /// Chooses an endpoint that a breaker has shut, since that breaker may allow an early trial.
     pub(crate) fn pick_last_resort(&mut self, now: Instant) -> Option<Pick> {
         let index = (self.last_resorts..self.each.len()).find(|&index| {
-            let gate = &self.pool.members[index].gate;
-            let is_breaker_shut = match gate.availability() {
-                // An operator's hold may end sooner than the breaker's, as a peer's drain does.
-                _ if gate.shut_until(Reason::Drained).is_some() => false,
-                Availability::Shut { reason, .. } => {
-                    reason.needs_trial() || reason == Reason::PeerParked
-                }
-                availability => matches!(availability, Availability::OnTrial { .. }),
-            };
             let standing = &self.each[index];
             let is_paced =
                 standing.refusal.is_some_and(|refusal| refusal.kind != ErrorKind::CircuitOpen);
-            is_breaker_shut
+            standing.is_free()
                 && !is_paced
-                && !standing.is_ruled_out
-                && !standing.is_busy
+                && is_shut_by_breaker(self.gate(index))
                 && self.own_wait(index, now).is_none()
         })?;
         self.last_resorts = index + 1;
@@ -198,72 +171,70 @@ impl Standings {
 
     /// The refusal to wait for, or to report: the soonest, of those worth waiting for if any are.
     pub(crate) fn soonest(&self, now: Instant) -> Option<Refusal> {
-        let refusals = self.open_to_us().filter_map(|index| self.obstacle(index, now));
+        let refusals = self.remaining().filter_map(|index| self.obstacle(index, now));
         refusals.min_by_key(|refusal| {
             (!refusal.is_worth_waiting, refusal.until.is_none(), refusal.until)
         })
     }
 
     /// Whether some endpoint is worth another attempt, and after what wait.
-    pub(crate) fn outlook(&self, now: Instant) -> Option<Verdict> {
-        let waits = self.open_to_us().filter_map(|index| match self.obstacle(index, now) {
+    pub(crate) fn outlook(&self, now: Instant) -> Outlook {
+        let waits = self.remaining().filter_map(|index| match self.obstacle(index, now) {
             None => Some(None),
             Some(refusal) => refusal.is_worth_waiting.then(|| refusal.wait(now)),
         });
-        waits.min().map(|wait| {
-            Verdict::new(if wait.is_some() { Class::Throttled } else { Class::Transient })
-                .with_wait(wait)
-        })
+        // `None`, which is no wait at all, is the least.
+        let wait = waits.min().ok_or(Stop::NotRetryable)?;
+        let class = if wait.is_some() { Class::Throttled } else { Class::Transient };
+        Ok(Verdict::new(class).with_wait(wait))
     }
 
     /// The endpoints that the request never reached, and why.
     pub(crate) fn skipped(&self, now: Instant) -> impl Iterator<Item = (Arc<str>, Error)> {
-        let untried = self.open_to_us().filter(|&index| self.each[index].tries == 0);
+        let untried = self.remaining().filter(|&index| self.each[index].tries == 0);
         untried.filter_map(move |index| {
-            Some((
-                self.pool.members[index].gate.name().clone(),
-                self.obstacle(index, now)?.error(now),
-            ))
+            Some((self.gate(index).name().clone(), self.obstacle(index, now)?.error(now)))
         })
     }
 
-    fn open_to_us(&self) -> impl Iterator<Item = usize> {
+    /// The endpoints that are not ruled out.
+    fn remaining(&self) -> impl Iterator<Item = usize> {
         (0..self.each.len()).filter(|&index| !self.each[index].is_ruled_out)
     }
 
     /// A wait that binds this request alone.
     fn own_wait(&self, index: usize, now: Instant) -> Option<Refusal> {
         if let Some(told) = self.each[index].told.filter(|&told| now < told) {
-            return Some(Refusal::patient(ErrorKind::CoolingDown, told));
+            return Some(Refusal::worth_waiting(ErrorKind::CoolingDown, told));
         }
         let latest = self.leaves_trials_until?;
-        let due = self.pool.members[index]
-            .gate
-            .shut_until(Reason::CircuitOpen)
-            .filter(|&due| due <= now + SOON)?;
-        Some(due + COURTESY)
-            .filter(|&ours| now < ours && ours < latest)
-            .map(|ours| Refusal::patient(ErrorKind::CircuitOpen, ours))
+        let trial = self.gate(index).shut_until(Reason::CircuitOpen)?;
+        let our_turn = trial + COURTESY;
+        (trial <= now + SOON && now < our_turn && our_turn < latest)
+            .then(|| Refusal::worth_waiting(ErrorKind::CircuitOpen, our_turn))
     }
 
+    /// Why the endpoint will not take the request now, if that is known.
     fn obstacle(&self, index: usize, now: Instant) -> Option<Refusal> {
-        let shut = || match self.pool.members[index].gate.availability() {
-            Availability::Shut { reason: Reason::Drained, .. } => {
-                Some((ErrorKind::NoEndpoint, None))
-            }
-            Availability::Shut { reason: Reason::ForcedOpen, .. } => {
-                Some((ErrorKind::CircuitOpen, None))
-            }
-            Availability::Shut { until, .. } => Some((ErrorKind::CircuitOpen, Some(until))),
-            _ => None,
-        };
-        self.own_wait(index, now).or(self.each[index].refusal).or_else(|| {
-            let (kind, until) = shut()?;
-            Some(Refusal {
-                kind,
-                until,
-                is_worth_waiting: until.is_some_and(|until| until <= now + SOON),
-            })
-        })
+        self.own_wait(index, now)
+            .or(self.each[index].refusal)
+            .or_else(|| Refusal::of(self.gate(index), now))
     }
+
+    fn gate(&self, index: usize) -> &Gate {
+        &self.pool.members[index].gate
+    }
+}
+
+/// Whether a breaker, and no operator, keeps requests away.
+fn is_shut_by_breaker(gate: &Gate) -> bool {
+    // An operator's hold may end sooner than the breaker's, as a peer's drain does.
+    gate.shut_until(Reason::Drained).is_none()
+        && match gate.availability() {
+            Availability::Shut { reason, .. } => {
+                reason.needs_trial() || reason == Reason::PeerParked
+            }
+            Availability::OnTrial { .. } => true,
+            Availability::Ready | Availability::Degraded { .. } => false,
+        }
 }

@@ -72,11 +72,8 @@ impl Target {
     }
 
     pub(crate) fn port(&self) -> u16 {
-        self.base.port_u16().unwrap_or(if self.base.scheme_str() == Some("https") {
-            443
-        } else {
-            80
-        })
+        let usual = if self.base.scheme_str() == Some("https") { 443 } else { 80 };
+        self.base.port_u16().unwrap_or(usual)
     }
 
     fn keeps_credentials(&self, asked: &Uri) -> bool {

@@ -77,7 +77,7 @@ impl Censor {
         failed: Failed,
         dialect: Dialect,
     ) -> axum::response::Response {
-        let effort = Effort::of(failed.as_ref());
+        let summary = Summary::of(failed.as_ref());
         let endpoint =
             failed.as_ref().ok().and_then(|theirs| theirs.headers().get(SERVED_BY).cloned());
         let mut response = match self.screen(failed).await {
@@ -88,7 +88,7 @@ impl Censor {
             Err(ours) => ours.in_dialect(dialect),
         };
         response.headers_mut().extend(endpoint.map(|name| (SERVED_BY, name)));
-        effort.sign(response.headers_mut());
+        summary.sign(response.headers_mut());
         response
     }
 
@@ -199,13 +199,13 @@ fn turned_away() -> Refusal {
 
 /// What the stack has done for a request that failed.
 #[derive(Clone, Copy, Debug)]
-struct Effort {
+struct Summary {
     attempts: usize,
     is_spent: bool,
     wait: Option<Duration>,
 }
 
-impl Effort {
+impl Summary {
     fn of<B>(result: Result<&Response<B>, &Error>) -> Self {
         let (ledger, verdict) = (Ledger::of(result), Verdict::of(result));
         let was_sent = !result.is_err_and(|error| error.kind().is_refusal());

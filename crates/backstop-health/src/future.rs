@@ -15,6 +15,9 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::{stats::Record, tracker::Call};
 
+/// The body of a response from [`Health`](crate::Health).
+pub type HealthBody<B> = ObservedBody<B, Watcher>;
+
 /// Follows one call for [`Health`](crate::Health). It moves from the future into the body.
 pub struct Watcher {
     record: Lease<Record>,
@@ -100,7 +103,7 @@ where
     B: ResponseBody,
     E: Into<BoxError> + 'static,
 {
-    type Output = Result<Response<ObservedBody<B, Watcher>>, Error>;
+    type Output = Result<Response<HealthBody<B>>, Error>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {

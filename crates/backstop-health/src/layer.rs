@@ -5,8 +5,8 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, CallKind, ConfigError, Error, Gates, Ledger,
-    kit::{ObservedBody, ResponseBody, Table},
+    BoxError, CallKind, ConfigError, Error, Gates, HttpService, Ledger,
+    kit::{ResponseBody, Table},
 };
 use http::{Request, Response};
 use parking_lot::Mutex;
@@ -14,7 +14,10 @@ use tokio::sync::watch;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{HealthFuture, HealthHandle, ProbeHandle, Watcher, stats::Record, tracker::Tracker};
+use crate::{
+    HealthBody, HealthFuture, HealthHandle, ProbeHandle, future::Watcher, stats::Record,
+    tracker::Tracker,
+};
 
 backstop_core::config! {
     /// The settings of a [`HealthLayer`].
@@ -109,21 +112,14 @@ impl HealthLayer {
     /// earns an open breaker one trial; only real traffic closes it.
     ///
     /// Probing starts at once inside a tokio runtime, and otherwise with [`ProbeHandle::start`].
-    pub fn probe<S, B, ResBody>(
+    pub fn probe<S, B>(
         &self,
         service: S,
         request: impl Fn() -> Request<B> + Clone + Send + 'static,
     ) -> ProbeHandle
     where
-        S: Service<
-                Request<B>,
-                Response = Response<ResBody>,
-                Error: Into<BoxError> + 'static,
-                Future: Send,
-            >,
-        S: Clone + Send + 'static,
+        S: HttpService<B>,
         B: Send + 'static,
-        ResBody: ResponseBody + Send + 'static,
     {
         let handle = ProbeHandle::new(
             self.records.get(request().uri()),
@@ -170,7 +166,7 @@ where
     S: Service<Request<B>, Response = Response<ResBody>, Error: Into<BoxError> + 'static>,
     ResBody: ResponseBody,
 {
-    type Response = Response<ObservedBody<ResBody, Watcher>>;
+    type Response = Response<HealthBody<ResBody>>;
     type Error = Error;
     type Future = HealthFuture<S::Future>;
 

@@ -6,12 +6,22 @@
 //! prefers others. It never refuses or cuts a call itself.
 //!
 //! ```
-//! use backstop_health::HealthLayer;
+//! use backstop_health::{HealthLayer, Status};
+//! use backstop_test::{Fake, Reply, chat_request};
+//! use tower::{Layer, ServiceExt};
 //!
-//! let layer = HealthLayer::default();
-//! let handle = layer.handle();
-//! // Put `layer` around a client and make some calls. Then:
-//! println!("{}", handle.report());
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let health = HealthLayer::default();
+//! let client = health.layer(Fake::new("api").always(Reply::status(500)));
+//!
+//! for _ in 0..5 {
+//!     client.clone().oneshot(chat_request("http://api")).await?;
+//! }
+//! let report = health.handle().report();
+//! assert_eq!(report.status, Status::Unhealthy);
+//! println!("{report}");
+//! # Ok(()) }
 //! ```
 //!
 //! A [`Monitor`] raises [`Alert`]s and keeps a short history. With the `metrics` feature, calls are
@@ -34,7 +44,7 @@ mod stats;
 mod tracker;
 
 pub use alert::{Alert, AlertConfig, AlertState, Cause};
-pub use future::{HealthFuture, Watcher};
+pub use future::{HealthBody, HealthFuture};
 pub use layer::{Health, HealthConfig, HealthLayer};
 pub use monitor::{Monitor, Sample};
 pub use probe::{ProbeHandle, ProbeResult};

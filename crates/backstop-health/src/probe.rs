@@ -3,10 +3,10 @@
 use std::{fmt, future::poll_fn, pin::Pin, sync::Arc, time::Duration};
 
 use backstop_core::{
-    BoxError, Class, Error, Reason, Verdict,
-    kit::{self, Lease, Replay, ResponseBody},
+    Class, Error, HttpService, Reason, Verdict,
+    kit::{self, Lease, Replay},
 };
-use http::{Request, Response, StatusCode};
+use http::{Request, StatusCode};
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
@@ -14,7 +14,6 @@ use tokio::{
     task::AbortHandle,
     time::{sleep, timeout},
 };
-use tower_service::Service;
 
 use crate::stats::Record;
 
@@ -50,22 +49,15 @@ struct Prober {
 }
 
 impl ProbeHandle {
-    pub(crate) fn new<S, B, ResBody>(
+    pub(crate) fn new<S, B>(
         record: Lease<Record>,
         stack_alive: watch::Receiver<()>,
         service: S,
         request: impl Fn() -> Request<B> + Clone + Send + 'static,
     ) -> Self
     where
-        S: Service<
-                Request<B>,
-                Response = Response<ResBody>,
-                Error: Into<BoxError> + 'static,
-                Future: Send,
-            >,
-        S: Clone + Send + 'static,
+        S: HttpService<B>,
         B: Send + 'static,
-        ResBody: ResponseBody + Send + 'static,
     {
         let make_task = Box::new(move || -> Task {
             let probing = keep_probing(record.clone(), service.clone(), request.clone());
@@ -105,14 +97,11 @@ impl ProbeHandle {
     }
 }
 
-async fn keep_probing<S, B, ResBody>(
+async fn keep_probing<S: HttpService<B>, B>(
     record: Lease<Record>,
     service: S,
     request: impl Fn() -> Request<B>,
-) where
-    S: Service<Request<B>, Response = Response<ResBody>, Error: Into<BoxError> + 'static> + Clone,
-    ResBody: ResponseBody,
-{
+) {
     loop {
         let config = record.tracker.lock().config.clone();
         sleep(config.probe_interval).await;
@@ -137,14 +126,10 @@ fn is_wanted(record: &Record, interval: Duration) -> bool {
 }
 
 /// Returns the result, unless the probe was throttled, and the wait that the server stated.
-async fn probe<S, B, ResBody>(
+async fn probe<S: HttpService<B>, B>(
     mut service: S,
     request: Request<B>,
-) -> (Option<ProbeResult>, Option<Duration>)
-where
-    S: Service<Request<B>, Response = Response<ResBody>, Error: Into<BoxError> + 'static>,
-    ResBody: ResponseBody,
-{
+) -> (Option<ProbeResult>, Option<Duration>) {
     let result = async move {
         kit::ready(&mut service).await?;
         service.call(request).await.map_err(Error::wrap)

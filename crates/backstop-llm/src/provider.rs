@@ -42,6 +42,7 @@ pub enum Auth {
 /// The field in which a chat endpoint takes a limit on output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum LimitField {
     /// `max_tokens`, the only one that Ollama reads.
     MaxTokens,

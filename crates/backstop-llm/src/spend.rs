@@ -63,7 +63,7 @@ impl Price {
 /// Some calls, and what they used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Tally {
+pub struct Totals {
     /// How many there were.
     pub calls: u64,
     /// The tokens that they reported.
@@ -77,7 +77,7 @@ pub struct Tally {
     pub unpriced: u64,
 }
 
-impl Tally {
+impl Totals {
     fn add(&mut self, other: Self) {
         self.calls += other.calls;
         self.usage.add(other.usage);
@@ -92,9 +92,9 @@ impl Tally {
 #[non_exhaustive]
 pub struct Spend {
     /// The attempts that gave a whole answer.
-    pub served: Tally,
+    pub served: Totals,
     /// The attempts that failed, timed out, lost a race or were dropped.
-    pub wasted: Tally,
+    pub wasted: Totals,
 }
 
 impl Spend {
@@ -146,7 +146,7 @@ impl Meter {
         usage: Option<Usage>,
         price: Option<Price>,
     ) {
-        let call = Tally {
+        let call = Totals {
             calls: 1,
             usage: usage.unwrap_or_default(),
             cost: usage.zip(price).map_or(0.0, |(usage, price)| price.of(usage)),

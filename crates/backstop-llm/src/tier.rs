@@ -118,21 +118,21 @@ impl TierLayer {
 }
 
 impl<S> Layer<S> for TierLayer {
-    type Service = Tiered<S>;
+    type Service = TierService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Tiered { inner, layer: Arc::new(self.clone()) }
+        TierService { inner, layer: Arc::new(self.clone()) }
     }
 }
 
 /// The service that [`TierLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct Tiered<S> {
+pub struct TierService<S> {
     inner: S,
     layer: Arc<TierLayer>,
 }
 
-impl<S, B, ResBody> Service<Request<B>> for Tiered<S>
+impl<S, B, ResBody> Service<Request<B>> for TierService<S>
 where
     S: Service<Request<B>, Response = Response<ResBody>, Error: Into<BoxError> + 'static>,
 {
@@ -153,7 +153,7 @@ where
 }
 
 pin_project! {
-    /// The future of [`Tiered`].
+    /// The future of [`TierService`].
     #[derive(Debug)]
     pub struct TierFuture<F> {
         #[pin]

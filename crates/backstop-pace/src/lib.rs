@@ -7,11 +7,24 @@
 //!
 //! ```
 //! use backstop_pace::PaceLayer;
+//! use backstop_test::{Fake, Reply, chat_request};
+//! use std::time::Duration;
+//! use tower::{Layer, ServiceExt};
 //!
-//! let learns = PaceLayer::default();
-//! let told = PaceLayer::builder().requests_per_minute(Some(500)).build()?;
-//! # Ok::<_, backstop_core::ConfigError>(())
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let wait = Duration::from_secs(5);
+//! let server = Fake::new("api").sequence([Reply::rate_limited(wait)], Reply::ok());
+//! let client = PaceLayer::default().layer(server.clone());
+//!
+//! // One request is told to wait, and the next obeys.
+//! client.clone().oneshot(chat_request("http://api")).await?;
+//! client.oneshot(chat_request("http://api")).await?;
+//! assert!(server.calls()[1].at >= wait);
+//! # Ok(()) }
 //! ```
+//!
+//! Limits that are known in advance go in the [`PaceConfig`].
 
 mod bucket;
 mod future;

@@ -7,8 +7,8 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, Class, Deadline, Error, Resend, Stop, Verdict,
-    kit::{self, Effort, Latitude, Replay, ResponseBody, Scope, Sent, Snapshot, loan},
+    BoxError, Class, Deadline, Error, HttpService, Resend, Stop, Verdict,
+    kit::{self, Effort, Latitude, Replay, Scope, Sent, Snapshot, loan},
 };
 use http::{Request, Response};
 use pin_project_lite::pin_project;
@@ -18,7 +18,10 @@ use tracing::Instrument;
 
 use crate::policy::{Policy, Retries, Situation};
 
-type Outcome<B> = Result<Response<Replay<B>>, Error>;
+/// The body of a response from [`Retry`](crate::Retry).
+pub type RetryBody<B> = Replay<B>;
+
+type Outcome<B> = Result<Response<RetryBody<B>>, Error>;
 
 pin_project! {
     /// The future of [`Retry`](crate::Retry). It allocates only once an attempt has failed, or to
@@ -71,20 +74,13 @@ impl<S: Service<Request<B>> + 'static, B, R: Resend<B>, ResBody> RetryFuture<S, 
     }
 }
 
-impl<S, B, R, ResBody> Future for RetryFuture<S, B, R, ResBody>
+impl<S, B, R> Future for RetryFuture<S, B, R, S::Body>
 where
-    S: Service<
-            Request<B>,
-            Response = Response<ResBody>,
-            Error: Into<BoxError> + 'static,
-            Future: Send,
-        >,
-    S: Send + 'static,
+    S: HttpService<B>,
     R: Resend<B>,
     B: Send + 'static,
-    ResBody: ResponseBody + Send + 'static,
 {
-    type Output = Outcome<ResBody>;
+    type Output = Outcome<S::Body>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
@@ -116,13 +112,8 @@ where
     }
 }
 
-impl<S, B, R, ResBody> Resender<S, B, R>
-where
-    S: Service<Request<B>, Response = Response<ResBody>, Error: Into<BoxError> + 'static>,
-    R: Resend<B>,
-    ResBody: ResponseBody,
-{
-    async fn carry_on(mut self, mut result: Result<Response<ResBody>, Error>) -> Outcome<ResBody> {
+impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
+    async fn carry_on(mut self, mut result: Result<Response<S::Body>, Error>) -> Outcome<S::Body> {
         if let Some(snapshot) = self.snapshot.as_mut().filter(|_| self.policy.config.replayable) {
             snapshot.mark_replayable();
         }

@@ -7,15 +7,14 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, Budget, Cloned, Collected, ConfigError, Error, Resend,
-    kit::{Keeping, Replay, ResponseBody},
+    Budget, Cloned, Collected, ConfigError, Error, HttpService, Resend, kit::Keeping,
 };
 use http::{Request, Response};
 use http_body::Body;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{RetryFuture, policy::Policy};
+use crate::{RetryBody, RetryFuture, policy::Policy};
 
 backstop_core::config! {
     /// The settings of a [`RetryLayer`].
@@ -38,7 +37,7 @@ backstop_core::config! {
         replayable: bool = false,
         /// The largest request body to keep for a resend. A larger one is sent once.
         /// Default: 32 MiB.
-        max_body: usize = 32 << 20,
+        max_resend_body: usize = 32 << 20,
         /// The retries that each request earns. Default: 0.5.
         budget_ratio: f64 = 0.5,
         /// The retries that the budget starts with. Default: 20.
@@ -116,22 +115,15 @@ pub struct Retry<S, R = Collected> {
     resend: PhantomData<fn() -> R>,
 }
 
-impl<S, R, B, ResBody> Service<Request<B>> for Retry<S, R>
+impl<S, R, B> Service<Request<B>> for Retry<S, R>
 where
-    S: Service<
-            Request<B>,
-            Response = Response<ResBody>,
-            Error: Into<BoxError> + 'static,
-            Future: Send,
-        >,
-    S: Clone + Send + 'static,
+    S: HttpService<B>,
     R: Resend<B>,
     B: Body + Send + 'static,
-    ResBody: ResponseBody + Send + 'static,
 {
-    type Response = Response<Replay<ResBody>>;
+    type Response = Response<RetryBody<S::Body>>;
     type Error = Error;
-    type Future = RetryFuture<S, B, R, ResBody>;
+    type Future = RetryFuture<S, B, R, S::Body>;
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
@@ -141,7 +133,7 @@ where
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         self.policy.budget.deposit();
-        let mut keeping = Keeping::new(self.policy.config.max_body);
+        let mut keeping = Keeping::new(self.policy.config.max_resend_body);
         let (service, policy) = (self.inner.clone(), self.policy.clone());
         match keeping.now(&mut request) {
             Poll::Ready(Ok(snapshot)) => {

@@ -7,11 +7,19 @@
 //!
 //! ```
 //! use backstop_retry::RetryLayer;
+//! use backstop_test::{Fake, Reply, chat_request};
 //! use std::time::Duration;
+//! use tower::{Layer, ServiceExt};
 //!
-//! let usual = RetryLayer::default();
-//! let patient = RetryLayer::builder().attempts(Some(6)).backoff(Duration::from_secs(1)).build()?;
-//! # Ok::<_, backstop_core::ConfigError>(())
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let server = Fake::new("api").sequence([Reply::rate_limited(Duration::from_secs(2))], Reply::ok());
+//! let client = RetryLayer::builder().attempts(6).build()?.layer(server.clone());
+//!
+//! let response = client.oneshot(chat_request("http://api")).await?;
+//! assert_eq!(response.status(), 200);
+//! assert_eq!(server.count(), 2);
+//! # Ok(()) }
 //! ```
 //!
 //! When every attempt fails, the caller gets the best failure, and with it a
@@ -21,5 +29,5 @@ mod future;
 mod layer;
 mod policy;
 
-pub use future::RetryFuture;
+pub use future::{RetryBody, RetryFuture};
 pub use layer::{Retry, RetryConfig, RetryLayer};

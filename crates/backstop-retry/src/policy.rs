@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use backstop_core::{
     Budget, Stop, Verdict,
-    kit::{self, Step},
+    kit::{self, DEFAULT_ATTEMPTS, Step},
 };
 use http::StatusCode;
 
 use crate::RetryConfig;
-
-const DEFAULT_ATTEMPTS: u32 = 4;
 
 /// A stated wait grows by up to a tenth, and at most this, so that waiters do not return together.
 const MAX_SPREAD: Duration = Duration::from_secs(1);

@@ -7,6 +7,7 @@ use crate::body::Cut;
 
 /// How a body ends after its last chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum End {
     /// As HTTP says it should.
     Clean,

@@ -44,29 +44,29 @@ impl Default for DeadlineLayer {
 }
 
 impl<S> Layer<S> for DeadlineLayer {
-    type Service = WithDeadline<S>;
+    type Service = DeadlineService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        WithDeadline { inner, is_inner_ready: false, limit: self.limit, half: self.limit / 2 }
+        DeadlineService { inner, is_inner_ready: false, limit: self.limit, half: self.limit / 2 }
     }
 }
 
 /// The service that [`DeadlineLayer`] makes.
 #[derive(Debug)]
-pub struct WithDeadline<S> {
+pub struct DeadlineService<S> {
     inner: S,
     is_inner_ready: bool,
     limit: Duration,
     half: Duration,
 }
 
-impl<S: Clone> Clone for WithDeadline<S> {
+impl<S: Clone> Clone for DeadlineService<S> {
     fn clone(&self) -> Self {
         Self { inner: self.inner.clone(), is_inner_ready: false, ..*self }
     }
 }
 
-impl<S, B> Service<Request<B>> for WithDeadline<S>
+impl<S, B> Service<Request<B>> for DeadlineService<S>
 where
     S: Service<Request<B>, Error: Into<BoxError> + 'static> + Clone,
 {
@@ -109,7 +109,7 @@ fn sooner(ours: Expiry, callers: Option<Instant>) -> Expiry {
 }
 
 pin_project! {
-    /// The future of [`WithDeadline`].
+    /// The future of [`DeadlineService`].
     #[derive(Debug)]
     pub struct DeadlineFuture<F> {
         // `None` once the deadline has passed, so that all work for the call stops.

@@ -100,7 +100,7 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
             Self::Head(..) => unreachable!("the head has come"),
             Self::Events { stream, .. } => stream.poll_commit(cx),
             Self::Body { head, body, judge, hold, .. } if head.status.is_success() => {
-                ready!(hold.poll_fill(body, judge.max_body(config.max_body), cx))
+                ready!(hold.poll_fill(body, judge.max_response_body(config.max_response_body), cx))
                     .map_err(Failure::Transport)?;
                 Poll::Ready(body.take_error().map(Failure::Transport).map_or(Ok(()), Err))
             }
@@ -148,7 +148,11 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
             (Self::Body { head, body, mut judge, hold, .. }, Ok(())) => {
                 let is_success = head.status.is_success();
                 // A body over the cap may have come whole too, but only by luck of its chunks.
-                let cap = if is_success { judge.max_body(config.max_body) } else { MAX_ERROR_BODY };
+                let cap = if is_success {
+                    judge.max_response_body(config.max_response_body)
+                } else {
+                    MAX_ERROR_BODY
+                };
                 let finding = match (body.is_whole() && body.held().len() <= cap, is_success) {
                     (true, _) => judge.body(&head, body.held()),
                     (false, false) => judge.body(&head, &[]),

@@ -18,7 +18,7 @@ backstop_core::config! {
     pub struct ValidateConfig {
         /// The most bytes of a plain body to hold. A larger one passes unjudged, unless the rules
         /// [fail it](crate::Judge::oversized). Default: 64 MiB.
-        max_body: usize = 64 << 20,
+        max_response_body: usize = 64 << 20,
         /// The most bytes of a stream to hold before its first output. The response then commits,
         /// and judging goes on. Default: 1 MiB.
         max_preamble: usize = 1 << 20,
@@ -35,10 +35,14 @@ backstop_core::config! {
 impl ValidateConfig {
     /// Checks the settings, and makes a layer with the default rules.
     pub fn build(self) -> Result<ValidateLayer, ConfigError> {
-        ConfigError::ensure(self.max_body > 0, "max_body", "must be above zero")?;
+        ConfigError::ensure(self.max_response_body > 0, "max_response_body", "must be above zero")?;
         ConfigError::ensure(self.max_event > 0, "max_event", "must be above zero")?;
-        let has_room = self.max_held >= self.max_body.max(self.max_event);
-        ConfigError::ensure(has_room, "max_held", "must be at least `max_body` and `max_event`")?;
+        let has_room = self.max_held >= self.max_response_body.max(self.max_event);
+        ConfigError::ensure(
+            has_room,
+            "max_held",
+            "must be at least `max_response_body` and `max_event`",
+        )?;
         Ok(ValidateLayer { config: self, ..ValidateLayer::default() })
     }
 }

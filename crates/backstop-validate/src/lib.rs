@@ -6,12 +6,22 @@
 //! non-2xx response stays `Ok`, with its body intact.
 //!
 //! ```
+//! use backstop_core::Class;
+//! use backstop_test::{Fake, Reply, chat_request};
 //! use backstop_validate::{Flaw, ValidateLayer};
+//! use tower::{Layer, ServiceExt};
 //!
-//! let layer = ValidateLayer::default().check_body(|_head, body| match body {
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let validate = ValidateLayer::default().check_body(|_head, body| match body {
 //!     b"{}" => Err(Flaw::invalid("the answer is empty")),
 //!     _ => Ok(()),
 //! });
+//! let client = validate.layer(Fake::new("api").always(Reply::body(200, "{}")));
+//!
+//! let error = client.oneshot(chat_request("http://api")).await.unwrap_err();
+//! assert_eq!(error.verdict().class(), Class::Invalid);
+//! # Ok(()) }
 //! ```
 //!
 //! For rules that keep state or depend on the request, implement [`Rules`].

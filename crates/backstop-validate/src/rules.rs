@@ -31,8 +31,8 @@ pub trait Judge {
         Ok(())
     }
 
-    /// The most bytes of a 2xx body to hold, given the layer's `max_body`.
-    fn max_body(&self, configured: usize) -> usize {
+    /// The most bytes of a 2xx body to hold, given the layer's `max_response_body`.
+    fn max_response_body(&self, configured: usize) -> usize {
         configured
     }
 

@@ -32,6 +32,7 @@ pub struct Link {
 /// Whether a replica hears the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
 pub enum LinkState {
     /// The first attempt to connect is under way.
     #[default]

@@ -9,11 +9,10 @@ mod trials;
 
 use std::time::Duration;
 
-use backstop_breaker::{BreakerConfig, BreakerLayer, BreakerStats, CircuitHandle, Permit};
+use backstop_breaker::{BreakerBody, BreakerConfig, BreakerLayer, CircuitHandle, CircuitStats};
 use backstop_core::{
     CircuitState::{self, Closed, HalfOpen, Open},
     Class, Error, ErrorKind, Gate, Verdict,
-    kit::ObservedBody,
 };
 use backstop_test::{End, Fake, FakeBody, Reply, read_body};
 use http::{Request, Response, Uri};
@@ -46,7 +45,7 @@ fn stream(end: End) -> Reply {
     Reply::raw(200, [(ms(0), "one"), (ms(0), "two")], end)
 }
 
-type Outcome = Result<Response<ObservedBody<FakeBody, Permit>>, Error>;
+type Outcome = Result<Response<BreakerBody<FakeBody>>, Error>;
 
 /// A breaker in front of one origin.
 struct Rig {
@@ -133,7 +132,7 @@ impl Rig {
         self
     }
 
-    fn stats(&self) -> BreakerStats {
+    fn stats(&self) -> CircuitStats {
         self.circuit.stats()
     }
 

@@ -1,6 +1,7 @@
 //! One endpoint's availability, shared by everything that has a say in it.
 
 mod gates;
+mod notes;
 mod slots;
 
 use std::{
@@ -20,7 +21,7 @@ pub use self::{
 use crate::{
     CallKind, Partition,
     kit::{
-        Lines, same_origin,
+        Lines,
         sync::{
             Mutex,
             atomic::{AtomicU8, AtomicU64, Ordering::*},
@@ -200,16 +201,6 @@ impl Gate {
         self.change(Change::Trusted(doubt), |slots| slots.doubt(doubt, None));
     }
 
-    /// Notes a call that failed or was overdue while degraded, which holds back the next canary.
-    pub fn note_bad_call(&self, now: Instant) {
-        self.with_slots(|slots| slots.last_bad_call = Some(now));
-    }
-
-    /// When a call last failed or was overdue while degraded.
-    pub fn last_bad_call(&self) -> Option<Instant> {
-        self.with_slots(|slots| slots.last_bad_call)
-    }
-
     /// Declares the endpoint well again: the breaker's holds and this replica's doubts are removed.
     pub fn recover(&self) {
         self.0.recoveries.fetch_add(1, Release);
@@ -217,50 +208,6 @@ impl Gate {
         self.trust(Doubt::Probes);
         self.lift(Reason::Parked);
         self.lift(Reason::CircuitOpen);
-    }
-
-    /// How often it has [recovered](Self::recover), so that layers can forget what came before.
-    #[inline]
-    pub fn recoveries(&self) -> u64 {
-        self.0.recoveries.load(Acquire)
-    }
-
-    /// How long a call of this kind may go without output before it is overdue, if that is known.
-    #[inline]
-    pub fn patience(&self, kind: CallKind) -> Option<Duration> {
-        Some(Duration::from_micros(self.0.patience[kind as usize].load(Relaxed)))
-            .filter(|limit| !limit.is_zero())
-    }
-
-    /// Sets [`patience`](Self::patience).
-    pub fn set_patience(&self, kind: CallKind, patience: Duration) {
-        self.0.patience[kind as usize]
-            .store(patience.as_micros().try_into().unwrap_or(u64::MAX), Relaxed);
-    }
-
-    /// Whether the credentials of a request for `uri` reach the endpoint, so that they have rate
-    /// limits of their own.
-    #[inline]
-    pub fn sees_caller_credentials(&self, uri: &Uri) -> bool {
-        let is_excepted = |except: &Uri| same_origin(uri, except);
-        self.0.hides_callers.get().is_none_or(|except| except.as_ref().is_some_and(is_excepted))
-    }
-
-    /// Notes, for good, that callers' credentials are removed, except from requests that are
-    /// addressed to the origin of `except`.
-    pub fn hide_caller_credentials(&self, except: Option<Uri>) {
-        self.0.hides_callers.get_or_init(|| except);
-    }
-
-    /// A hash of the endpoint's URL and credentials, which tells other replicas whether their
-    /// endpoint of this name has the same limits.
-    pub fn account(&self) -> Partition {
-        Partition(self.0.account.load(Relaxed))
-    }
-
-    /// Sets [`account`](Self::account).
-    pub fn set_account(&self, account: Partition) {
-        self.0.account.store(account.0, Relaxed);
     }
 
     /// Follows changes from now on. A slow subscriber delays nothing, and loses all but the

@@ -5,24 +5,26 @@ use std::{fmt, future::poll_fn, pin::pin, sync::Arc};
 use http::{Request, Response};
 use tokio::time::Instant;
 
-use super::{Replay, ResponseBody};
-use crate::{Attempt, Class, Error, ErrorKind, Ledger, Stop, Verdict, ledger::Next};
+use super::{Replay, ResponseBody, merit::Merit};
+use crate::{Attempt, Class, Error, ErrorKind, Ledger, Stop, Verdict};
 
 /// How much of a kept failure's body is read, so that its connection can be used again.
 const DRAIN: usize = 64 * 1024;
 
 type Outcome<B> = Result<Response<Replay<B>>, Error>;
 
+/// Whether to send a request again: the verdict to resend it by, or why not.
+pub type Outlook = Result<Verdict, Stop>;
+
 /// The attempts made for one request so far.
 pub struct Effort<B> {
     ledger: Ledger,
-    best: Option<Failure<B>>,
+    best: Option<Best<B>>,
     puts_effects_first: bool,
 }
 
-struct Failure<B> {
-    rank: (bool, u8),
-    wait_ends: Option<Instant>,
+struct Best<B> {
+    merit: Merit,
     /// Where in the ledger its attempt is, unless it is a refusal.
     entry: Option<usize>,
     outcome: Outcome<B>,
@@ -58,7 +60,7 @@ pub struct Step {
     pub verdict: Verdict,
     /// The verdict to resend by: failover's, over all its endpoints, or else the result's own.
     /// An `Err` if an inner layer has found that the request must not be sent again.
-    pub outlook: Result<Verdict, Stop>,
+    pub outlook: Outlook,
     /// The kind of refusal, if the request was turned away locally.
     pub refusal: Option<ErrorKind>,
 }
@@ -118,64 +120,46 @@ impl<B: ResponseBody> Effort<B> {
             Err(error) => error.take_ledger(),
         };
         let inner = inner.unwrap_or_default();
+        let made_inside = inner.attempts.get(sent.earlier..).unwrap_or_default();
         let own = Attempt::new(endpoint.cloned(), result.as_ref(), sent.started);
-        let (verdict, wait_ends) = (own.verdict(), own.wait_ends());
-        let rank = (self.puts_effects_first && !own.may_have_been_processed(), rank(&own));
+        let (verdict, status) = (own.verdict(), own.status());
+        let refusal = own.error().filter(|kind| kind.is_refusal() && made_inside.is_empty());
+        let merit = Merit::new(&own, refusal.is_some(), self.puts_effects_first);
 
-        let logged = inner.attempts.get(sent.earlier..).unwrap_or_default();
-        let refusal = own.error().filter(|kind| kind.is_refusal() && logged.is_empty());
-        let attempts = Arc::make_mut(&mut self.ledger.attempts);
-        let (known, status) = (attempts.len(), own.status());
-        if !logged.is_empty() {
-            attempts.extend(logged.iter().cloned().map(|mut attempt| {
-                attempt.endpoint = endpoint.cloned().or(attempt.endpoint);
-                attempt
-            }));
+        let known = self.ledger.attempts.len();
+        if !made_inside.is_empty() {
+            self.log(made_inside.iter().cloned(), endpoint);
         } else if refusal.is_none() {
-            attempts.push(own);
+            self.log([own], endpoint);
         }
         if endpoint.is_none() {
             self.ledger.skipped = inner.skipped;
         }
 
-        let (before, added) = self.ledger.attempts.split_at(known);
-        let entry =
-            added.iter().rposition(|new| (new.verdict(), new.status()) == (verdict, status));
-        let is_parked_since = |best: &Failure<B>| {
-            let parks = |old: &Attempt, new: &Attempt| {
-                new.verdict().parks_endpoint() && new.endpoint == old.endpoint
-            };
-            best.entry.is_some_and(|at| added.iter().any(|new| parks(&before[at], new)))
-        };
-        let is_better = |best: &Failure<B>| match rank.cmp(&best.rank) {
+        let attempts = &self.ledger.attempts;
+        let added = &attempts[known..];
+        let is_better = self.best.as_ref().is_none_or(|best| {
             // An endpoint's "try again" is no longer true once its key has been refused.
-            _ if rank.0 <= best.rank.0 && is_parked_since(best) => true,
+            let is_parked = best.entry.is_some_and(|at| parks_endpoint_of(&attempts[at], added));
             // A wait that has been sat out must not hide the one that the server states now.
-            _ if rank.0 <= best.rank.0
-                && refusal.is_none()
-                && wait_ends.is_some()
-                && best.wait_ends.is_none_or(|ends| ends <= sent.started)
-                && endpoint.is_none() =>
-            {
-                true
-            }
-            // Among refusals only the latest is still true.
-            std::cmp::Ordering::Equal => {
-                refusal.is_some() || best.wait_ends.is_none() || wait_ends <= best.wait_ends
-            }
-            order => order.is_lt(),
-        };
-        if self.best.as_ref().is_none_or(is_better) {
+            let is_renewed = endpoint.is_none() && merit.renews_wait(&best.merit, sent.started);
+            merit.beats(&best.merit, is_parked || is_renewed)
+        });
+        if is_better {
+            let is_this = |new: &Attempt| new.verdict() == verdict && new.status() == status;
+            let entry = added.iter().rposition(is_this).map(|at| known + at);
             let outcome = result.map(|response| response.map(Replay::new));
-            self.best =
-                Some(Failure { rank, wait_ends, entry: entry.map(|at| known + at), outcome });
+            self.best = Some(Best { merit, entry, outcome });
         }
-        let outlook = match inner.next {
-            Next::Unknown => Ok(verdict),
-            Next::Worthwhile(verdict) => Ok(verdict),
-            Next::Stopped(stop) => Err(stop),
-        };
-        Step { verdict, outlook, refusal }
+        Step { verdict, outlook: inner.outlook.unwrap_or(Ok(verdict)), refusal }
+    }
+
+    fn log(&mut self, attempts: impl IntoIterator<Item = Attempt>, endpoint: Option<&Arc<str>>) {
+        let named = attempts.into_iter().map(|mut attempt| {
+            attempt.endpoint = endpoint.cloned().or(attempt.endpoint);
+            attempt
+        });
+        Arc::make_mut(&mut self.ledger.attempts).extend(named);
     }
 
     /// Lists the endpoints that turned the request away, with the refusal of each.
@@ -189,7 +173,7 @@ impl<B: ResponseBody> Effort<B> {
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|cx| {
-            if let Some(Failure { outcome: Ok(response), .. }) = &mut self.best {
+            if let Some(Best { outcome: Ok(response), .. }) = &mut self.best {
                 let _unfinished = response.body_mut().poll_fill(DRAIN, cx);
             }
             work.as_mut().poll(cx)
@@ -198,13 +182,13 @@ impl<B: ResponseBody> Effort<B> {
     }
 
     /// Hands over the best result with the ledger, which says whether to send the request again.
-    pub fn finish(mut self, outlook: Result<Verdict, Stop>) -> Outcome<B> {
+    pub fn finish(mut self, outlook: Outlook) -> Outcome<B> {
         let outcome = match self.best {
             Some(best) => best.outcome,
             None => Err(Error::new(ErrorKind::NoEndpoint, Class::Unsuitable)),
         };
         if Verdict::of(outcome.as_ref()).class() != Class::Success {
-            self.ledger.next = outlook.map_or_else(Next::Stopped, Next::Worthwhile);
+            self.ledger.outlook = Some(outlook);
         }
         match outcome {
             Ok(mut response) => {
@@ -216,20 +200,8 @@ impl<B: ResponseBody> Effort<B> {
     }
 }
 
-/// Lower is more use to the caller.
-fn rank(attempt: &Attempt) -> u8 {
-    match (attempt.verdict().class(), attempt.status(), attempt.error()) {
-        (Class::Success, ..) => 0,
-        (Class::CallerError, _, kind) if kind != Some(ErrorKind::Deadline) => 1,
-        (Class::Throttled, Some(_), _) => 2,
-        (Class::Unsuitable, Some(_), _) => 4,
-        (Class::Unusable, Some(_), _) => 5,
-        (_, Some(_), _) => 3,
-        (_, None, Some(ErrorKind::Connect)) => 7,
-        (_, None, Some(kind)) if kind.is_refusal() => 8,
-        (_, None, Some(ErrorKind::Cancelled)) => 9,
-        (_, None, _) => 6,
-    }
+fn parks_endpoint_of(earlier: &Attempt, later: &[Attempt]) -> bool {
+    later.iter().any(|new| new.verdict().parks_endpoint() && new.endpoint == earlier.endpoint)
 }
 
 impl<B> fmt::Debug for Effort<B> {

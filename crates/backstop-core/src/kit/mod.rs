@@ -5,9 +5,12 @@ mod credentials;
 mod effort;
 mod gather;
 mod headers;
+#[doc(hidden)]
 pub mod loan;
+mod merit;
 mod observe;
 mod origin;
+mod packed;
 mod queue;
 mod quota;
 mod replay;
@@ -20,9 +23,10 @@ mod tally;
 mod time;
 mod wait;
 
+pub use crate::bounds::ResponseBody;
 pub use call::{Call, ready};
 pub use credentials::{CREDENTIAL_HEADERS, caller_partition, is_credential_parameter};
-pub use effort::{Effort, Sent, Step};
+pub use effort::{Effort, Outlook, Sent, Step};
 pub use gather::Gather;
 pub use headers::{remove_headers, remove_hop_by_hop};
 pub use observe::{End, Observed, ObservedBody, Observer};
@@ -44,20 +48,8 @@ pub(crate) use queue::Lines;
 #[cfg(feature = "serde")]
 pub use jiff::fmt::serde::unsigned_duration::friendly::compact as duration;
 
-/// A response body that the layers can read and wrap.
-#[diagnostic::on_unimplemented(
-    message = "Backstop cannot wrap a response body of type `{Self}`",
-    note = "the body must be `Unpin` and yield `Bytes`; `BodyExt::boxed_unsync` makes any body `Unpin`"
-)]
-pub trait ResponseBody:
-    http_body::Body<Data = bytes::Bytes, Error: Into<crate::BoxError> + 'static> + Unpin
-{
-}
-
-impl<B> ResponseBody for B where
-    B: http_body::Body<Data = bytes::Bytes, Error: Into<crate::BoxError> + 'static> + Unpin
-{
-}
+/// The cap on a request's attempts where no layer sets one.
+pub const DEFAULT_ATTEMPTS: u32 = 4;
 
 /// A request extension by which failover tells a breaker that no other endpoint is usable.
 #[derive(Clone, Copy, Debug)]

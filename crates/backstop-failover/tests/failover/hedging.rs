@@ -47,7 +47,7 @@ async fn only_a_harmless_overdue_call_is_hedged_and_only_if_asked() {
         (defaults(), get("/")),
         (hedging(), post("x")),
         (hedging(), with_header(post("x"), "idempotency-key", "1")),
-        (hedging().replayable(true).max_body(1), post("large")),
+        (hedging().replayable(true).max_resend_body(1), post("large")),
         (hedging(), with(get("/"), Route::any().only(["a"]))),
         (hedging(), with(get("/"), CallKind::Stream)),
     ];

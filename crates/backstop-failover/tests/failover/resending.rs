@@ -45,7 +45,7 @@ async fn a_replayable_post_arrives_with_the_same_bytes_headers_and_extensions() 
 
 #[tokio::test]
 async fn a_body_over_max_body_is_sent_once_and_whole() {
-    let rig = Rig::<2>::new(defaults().replayable(true).max_body(4));
+    let rig = Rig::<2>::new(defaults().replayable(true).max_resend_body(4));
     rig.fakes[0].always(Reply::status(503));
     assert_eq!(rig.served(post("1234")).await, "b");
     assert_eq!(stop(&rig.send(post("12345")).await), Some(Stop::BodyNotKept));

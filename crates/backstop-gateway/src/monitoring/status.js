@@ -7,8 +7,8 @@
  *   availability: string, requests: number, errors: number, in_flight: number,
  *   success_rate: ?number, latency_ms: ?number}} Endpoint
  * @typedef {{endpoint: string, state: string, message: string, at_ms: number}} Alert
- * @typedef {{calls: number, input_tokens: number, output_tokens: number, cost: number}} Tally
- * @typedef {{served: Tally, wasted: Tally}} Spend
+ * @typedef {{calls: number, input_tokens: number, output_tokens: number, cost: number}} Totals
+ * @typedef {{served: Totals, wasted: Totals}} Spend
  * @typedef {{status: Status, endpoints: Endpoint[], firing: Alert[], alerts: Alert[],
  *   history: Record<string, Sample[]>, spend?: {total: Spend, endpoints: Record<string, Spend>}}} Report
  */
@@ -131,7 +131,7 @@ function showAlerts({ firing, alerts }) {
   byId("alerts").replaceChildren(...(rows.length ? rows : [element("li", "quiet", "None so far")]));
 }
 
-/** @param {Spend} spend @param {keyof Tally} what */
+/** @param {Spend} spend @param {keyof Totals} what */
 const used = ({ served, wasted }, what) => served[what] + wasted[what];
 
 /** @param {Record<string, Spend>} spend */

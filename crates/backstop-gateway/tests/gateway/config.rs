@@ -41,7 +41,11 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
             6,
             "no endpoint",
         ),
-        (format!("{ENDPOINT}[limits]\nmax_body = 9\n[validate]\nmax_body = 0\n"), 7, "max_body"),
+        (
+            format!("{ENDPOINT}[limits]\nmax_body = 9\n[validate]\nmax_response_body = 0\n"),
+            7,
+            "max_response_body",
+        ),
         (format!("{ENDPOINT}[endpoint.breaker]\nnonsense = 1\n"), 5, "nonsense"),
         (format!("{ENDPOINT}model = \n"), 4, ""),
     ];

@@ -91,7 +91,7 @@ async fn buffered_bytes_are_those_that_arrive_and_not_those_declared() {
 
 #[tokio::test]
 async fn an_answer_that_is_too_large_or_oddly_typed_is_not_passed_unjudged() {
-    let rig = Rig::new("validate.max_body = 1000\nretry.attempts = 2").await;
+    let rig = Rig::new("validate.max_response_body = 1000\nretry.attempts = 2").await;
     let padded = |json: &str, size: usize| Reply::body(200, format!("{json:\n>size$}"));
     let (chat, vector) =
         (r#"{"choices":[{"message":{"content":"Hi"}}]}"#, r#"{"data":[{"embedding":[1]}]}"#);

@@ -236,14 +236,14 @@ impl Judge for LlmJudge {
     }
 
     /// The largest batch of embeddings that OpenAI takes comes to about 140 MB of JSON.
-    fn max_body(&self, configured: usize) -> usize {
+    fn max_response_body(&self, configured: usize) -> usize {
         let is_batch = self.0.asked.operation.api == Some(Api::Embeddings);
         configured.saturating_mul(if is_batch { 4 } else { 1 })
     }
 
     fn oversized(&mut self) -> Result<(), Flaw> {
         match self.0.asked.operation.api {
-            Some(_) => Err(Flaw::invalid("the answer is larger than `max_body`")),
+            Some(_) => Err(Flaw::invalid("the answer is larger than `max_response_body`")),
             None => Ok(()),
         }
     }

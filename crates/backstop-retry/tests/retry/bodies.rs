@@ -100,7 +100,7 @@ async fn a_5_mib_body_is_resent_by_default() {
 async fn a_body_over_the_cap_is_sent_once_and_whole() {
     for (cap, calls, why) in [(7, 2, None), (6, 1, Some(Stop::BodyNotKept))] {
         let fake = fails_once(Reply::status(503));
-        let outcome = send(exact().max_body(cap), &fake, request("PUT")).await;
+        let outcome = send(exact().max_resend_body(cap), &fake, request("PUT")).await;
         assert_eq!((fake.count(), stop(&outcome)), (calls, why));
         assert_eq!(fake.last_call().unwrap().body, "payload");
     }
@@ -110,7 +110,7 @@ async fn a_body_over_the_cap_is_sent_once_and_whole() {
 async fn a_stream_over_the_cap_is_sent_once_and_whole() {
     for (cap, calls) in [(1000, 2), (999, 1), (5, 1), (0, 1)] {
         let fake = fails_once(Reply::status(503));
-        upload(exact().max_body(cap), &fake, Upload::of(100)).await.unwrap();
+        upload(exact().max_resend_body(cap), &fake, Upload::of(100)).await.unwrap();
         assert_eq!((fake.count(), fake.last_call().unwrap().body.len()), (calls, 1000));
     }
 }
@@ -125,7 +125,7 @@ async fn a_stream_that_cannot_be_kept_is_not_read_ahead() {
     for (cap, request) in cases {
         let start = tokio::time::Instant::now();
         let inner = service_fn(|_| async { Response::builder().body(Empty::<Bytes>::new()) });
-        let client = exact().max_body(cap).build().unwrap().layer(inner);
+        let client = exact().max_resend_body(cap).build().unwrap().layer(inner);
         client.oneshot(request.body(Upload::of(3)).unwrap()).await.unwrap();
         assert_eq!(start.elapsed(), ms(0));
     }
@@ -145,7 +145,8 @@ async fn a_body_that_cannot_be_sent_whole_is_the_callers_error() {
 async fn clonable_bodies_are_resent_within_the_cap() {
     for (cap, calls) in [(4, 2), (3, 1)] {
         let fake = fails_once(Reply::status(503));
-        let client = exact().max_body(cap).build().unwrap().clone_bodies().layer(fake.clone());
+        let client =
+            exact().max_resend_body(cap).build().unwrap().clone_bodies().layer(fake.clone());
         client.oneshot(put().body(String::from("text")).unwrap()).await.unwrap();
         assert_eq!(fake.count(), calls);
         assert_eq!(fake.last_call().unwrap().body, "text");

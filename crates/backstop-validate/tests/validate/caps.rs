@@ -8,7 +8,7 @@ fn capped(config: ValidateConfig) -> ValidateLayer {
 
 #[tokio::test]
 async fn a_body_is_judged_up_to_max_body_and_passes_whole_beyond_it() {
-    let layer = capped(ValidateLayer::builder().max_body(8));
+    let layer = capped(ValidateLayer::builder().max_response_body(8));
     assert_however_cut(&layer, json(&" ".repeat(8)), 8, INVALID).await;
     for len in [9, 20] {
         let text = " ".repeat(len);
@@ -57,14 +57,18 @@ async fn a_large_event_in_small_chunks_passes_by_default() {
 
 #[test]
 fn a_cap_of_zero_is_refused() {
-    assert_eq!(ValidateLayer::builder().max_body(0).build().unwrap_err().setting(), "max_body");
+    assert_eq!(
+        ValidateLayer::builder().max_response_body(0).build().unwrap_err().setting(),
+        "max_response_body"
+    );
     assert_eq!(ValidateLayer::builder().max_event(0).build().unwrap_err().setting(), "max_event");
 }
 
 #[tokio::test]
 async fn large_responses_share_max_held_until_they_are_read() {
     const MIB: usize = 1 << 20;
-    let layer = capped(ValidateLayer::builder().max_body(MIB).max_event(MIB).max_held(MIB));
+    let layer =
+        capped(ValidateLayer::builder().max_response_body(MIB).max_event(MIB).max_held(MIB));
     let text = "1".repeat(MIB * 2 / 3);
     for reply in [json(&text), sse(&format!("data: {text}\n\ndata: done\n\n"), End::Clean)] {
         let large = reply.chunks_of(10_000);

@@ -1,13 +1,12 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use backstop_core::{BoxError, ConfigError, kit::ResponseBody};
+use backstop_core::{ConfigError, HttpService};
 use backstop_llm::{
     AdaptLayer, Chain, Dialect, InspectLayer, Prompt, Provider, Providers, Tier, TierLayer, Tiers,
 };
 use bytes::Bytes;
-use http::{Request, Response};
 use http_body_util::Full;
-use tower::{Layer, Service, util::option_layer};
+use tower::{Layer, util::option_layer};
 
 use super::{Client, ClientConfig, EndpointConfig, connect::Dialer};
 use crate::{Endpoint, Member, Stack, StackHandle};
@@ -105,33 +104,19 @@ impl ClientBuilder {
     }
 
     /// Checks the settings, and builds the client over `service`, which gets absolute URIs.
-    pub fn build_with<S, B>(self, service: S) -> Result<Client, ConfigError>
+    pub fn build_with<S>(self, service: S) -> Result<Client, ConfigError>
     where
-        S: Service<
-                Request<Full<Bytes>>,
-                Response = Response<B>,
-                Error: Into<BoxError> + 'static,
-                Future: Send,
-            >,
-        S: Clone + Send + Sync + 'static,
-        B: ResponseBody + Send + 'static,
+        S: HttpService<Full<Bytes>> + Sync,
     {
         self.build_each(|_| Ok(service.clone()))
     }
 
-    fn build_each<S, B>(
+    fn build_each<S>(
         self,
         mut service: impl FnMut(&Provider) -> Result<S, ConfigError>,
     ) -> Result<Client, ConfigError>
     where
-        S: Service<
-                Request<Full<Bytes>>,
-                Response = Response<B>,
-                Error: Into<BoxError> + 'static,
-                Future: Send,
-            >,
-        S: Clone + Send + Sync + 'static,
-        B: ResponseBody + Send + 'static,
+        S: HttpService<Full<Bytes>> + Sync,
     {
         let config = &self.config;
         let given = config.endpoints.iter().map(|endpoint| endpoint.provider.clone());

@@ -9,7 +9,7 @@ use std::{
 
 use backstop_core::{BoxError, Class, Deadline, Error, ErrorKind, kit};
 use backstop_health::EndpointHealth;
-use backstop_llm::{Inspect, Providers, SpendReport, Steer, Tiered};
+use backstop_llm::{Inspect, Providers, SpendReport, Steer, TierService};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::Full;
@@ -19,7 +19,7 @@ use tower::{Service, ServiceExt, util::Either};
 use super::{Answer, Chat, ChatStream, ClientBuilder};
 use crate::{Body, BoxFuture, Stack, StackHandle};
 
-type Layers = Inspect<Either<Tiered<Steer<Stack>>, Steer<Stack>>>;
+type Layers = Inspect<Either<TierService<Steer<Stack>>, Steer<Stack>>>;
 
 /// A client for one or more LLM endpoints. It is cheap to clone, and clones share all state.
 ///

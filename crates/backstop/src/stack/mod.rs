@@ -1,6 +1,8 @@
 //! The preset: every layer, in the right order.
 
 mod builder;
+mod config;
+mod guards;
 mod handle;
 mod member;
 
@@ -15,11 +17,7 @@ use http::{Request, Response};
 use http_body_util::Full;
 use tower::Service;
 
-pub use self::{
-    builder::{StackBuilder, StackConfig},
-    handle::StackHandle,
-    member::Member,
-};
+pub use self::{builder::StackBuilder, config::StackConfig, handle::StackHandle, member::Member};
 use crate::{Body, BoxClient, BoxFuture};
 
 /// An HTTP client with every layer around it. It is a tower `Service`, and cheap to clone.

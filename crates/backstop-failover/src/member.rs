@@ -45,7 +45,7 @@ impl Member {
     }
 
     /// Lets a request find out whether a degraded endpoint has recovered, if it is time for one.
-    pub(crate) fn canary(self: &Arc<Self>, now: Instant) -> Option<Usage> {
+    pub(crate) fn canary(self: &Arc<Self>, now: Instant) -> Option<Booking> {
         let is_paused = self.gate.last_bad_call().is_some_and(|at| now < at + CANARY_PAUSE);
         let mut canaries = self.canaries.lock();
         canaries.passes = canaries.passes.saturating_add(1);
@@ -53,13 +53,13 @@ impl Member {
             return None;
         }
         *canaries = Canaries { latest: canaries.latest + 1, is_out: true, passes: 0 };
-        Some(Usage::new(self, Some(canaries.latest)))
+        Some(Booking::new(self, Some(canaries.latest)))
     }
 
     /// `None` where there is nothing to keep track of.
     #[inline]
-    pub(crate) fn usage(self: &Arc<Self>) -> Option<Usage> {
-        self.load.is_some().then(|| Usage::new(self, None))
+    pub(crate) fn booking(self: &Arc<Self>) -> Option<Booking> {
+        self.load.is_some().then(|| Booking::new(self, None))
     }
 
     #[inline]
@@ -72,14 +72,14 @@ impl Member {
 
 /// A call's use of an endpoint of a [`Failover`](crate::Failover). It moves from the future into
 /// the body.
-pub struct Usage {
+pub struct Booking {
     member: Arc<Member>,
     started: Instant,
     canary: Option<u64>,
     failed: Option<bool>,
 }
 
-impl Usage {
+impl Booking {
     fn new(member: &Arc<Member>, canary: Option<u64>) -> Self {
         if let Some(load) = &member.load {
             load.begin();
@@ -88,7 +88,7 @@ impl Usage {
     }
 }
 
-impl Observer for Usage {
+impl Observer for Booking {
     fn output(&mut self) {
         if let Some(load) = &self.member.load {
             load.output(self.started.elapsed());
@@ -109,7 +109,7 @@ impl Observer for Usage {
 }
 
 /// A pick can be dropped before it is ever sent, so the release is here and not in `end`.
-impl Drop for Usage {
+impl Drop for Booking {
     fn drop(&mut self) {
         if let Some(load) = &self.member.load {
             load.end(self.failed);
@@ -121,8 +121,8 @@ impl Drop for Usage {
     }
 }
 
-impl fmt::Debug for Usage {
+impl fmt::Debug for Booking {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Usage").field("endpoint", &self.member.gate).finish_non_exhaustive()
+        f.debug_struct("Booking").field("endpoint", &self.member.gate).finish_non_exhaustive()
     }
 }

@@ -1,0 +1,162 @@
+//! Chooses an endpoint for a run's next attempt, and starts it.
+
+use std::{
+    future::poll_fn,
+    ops::ControlFlow::{Break, Continue},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use backstop_core::{
+    Class, Error, ErrorKind, HttpService, Resend,
+    kit::{LastResort, Observed, Scope, Snapshot},
+};
+use http_body::Body;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Flow, Run};
+use crate::{
+    flights::{Flight, Landing},
+    pool::{Daring, Pick},
+    service::is_ready_now,
+};
+
+/// While only services that are not ready are left, the others are looked at again this often.
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
+
+impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
+    /// Starts an attempt at the best endpoint whose service is ready, if there is one.
+    pub(super) fn launch_any(&mut self) -> bool {
+        while let Some((pick, last_resort)) = self.choose() {
+            let mut service = self.shared.service(pick.index);
+            self.standings.set_busy(pick.index, true);
+            if is_ready_now(&mut service) {
+                self.launch(pick, service, last_resort);
+                return true;
+            }
+            self.unready.push((pick, service));
+        }
+        false
+    }
+
+    /// Waits a while for any of the services that were not ready, and starts an attempt there.
+    pub(super) async fn launch_when_ready(&mut self) -> Flow {
+        let until = self.give_up.min(Instant::now() + LOOK_AGAIN);
+        let any_ready = poll_fn(|cx| poll_any_ready(&mut self.unready, cx));
+        match self.effort.during(timeout_at(until, any_ready)).await {
+            Ok((pick, Ok(service))) => {
+                self.launch(pick, service, None);
+                Continue(())
+            }
+            Ok((pick, Err(error))) => {
+                let error = Error::new(ErrorKind::Connect, Class::Unusable)
+                    .with_reason("the service has failed")
+                    .with_source(error);
+                let sent = self.effort.unsent();
+                self.land(Landing { index: pick.index, sent, result: Err(error) })
+            }
+            Err(_elapsed) => self.none_became_ready(),
+        }
+    }
+
+    /// Starts one more attempt beside an overdue one, if that is allowed and can be done at once.
+    pub(super) fn hedge(&mut self) {
+        let pool = &self.shared.pool;
+        if self.attempts_begun() >= pool.cap(&Scope::current()) {
+            return;
+        }
+        let Some(pick) = self.standings.pick(Daring::Untroubled, false, Instant::now()) else {
+            return;
+        };
+        let mut service = self.shared.service(pick.index);
+        if is_ready_now(&mut service) && pool.hedges.withdraw() {
+            let endpoint = &**pool.members[pick.index].gate.name();
+            tracing::debug!(endpoint, "hedging an overdue call");
+            self.standings.set_busy(pick.index, true);
+            self.launch(pick, service, None);
+        }
+    }
+
+    fn choose(&mut self) -> Option<(Pick, Option<LastResort>)> {
+        let now = Instant::now();
+        // To look at every endpoint again after each refusal would take quadratic time.
+        if self.standings.has_begun_last_resorts()
+            && let Some(pick) = self.pick_last_resort(now)
+        {
+            return Some((pick, Some(LastResort)));
+        }
+        match self.pick_usual(now) {
+            Some(pick) => Some((pick, None)),
+            None => Some((self.pick_last_resort(now)?, Some(LastResort))),
+        }
+    }
+
+    fn pick_usual(&self, now: Instant) -> Option<Pick> {
+        let pick = |daring| self.standings.pick(daring, !self.has_failed, now);
+        // With no snapshot, even a refusal would use up the request.
+        let safest = if self.snapshot.is_none() { pick(Daring::Untroubled) } else { None };
+        let daring = if self.effort.attempts() == 0 { Daring::Canaries } else { Daring::Trials };
+        safest.or_else(|| pick(daring))
+    }
+
+    fn pick_last_resort(&mut self, now: Instant) -> Option<Pick> {
+        if self.has_failed || !self.unready.is_empty() {
+            return None;
+        }
+        self.standings.pick_last_resort(now)
+    }
+
+    fn none_became_ready(&mut self) -> Flow {
+        let now = Instant::now();
+        self.standings.forget_refusals();
+        if self.has_failed && self.standings.can_repeat() {
+            Break(self.standings.outlook(now))
+        } else if now >= self.give_up {
+            let error = Error::new(ErrorKind::QueueFull, Class::Unsuitable);
+            self.refuse(error.with_reason("no endpoint became ready"))
+        } else {
+            Continue(())
+        }
+    }
+
+    fn launch(&mut self, pick: Pick, mut service: S, last_resort: Option<LastResort>) {
+        let request = self.request.take().or_else(|| self.snapshot.as_ref().map(Snapshot::request));
+        let mut request = request.expect("only a request with a snapshot is resent or hedged");
+        if let Some(mark) = last_resort {
+            request.extensions_mut().insert(mark);
+        }
+        for (passed_over, _) in self.unready.drain(..) {
+            self.standings.set_busy(passed_over.index, false);
+        }
+        let (pool, kind) = (&self.shared.pool, self.flights.kind);
+        let gate = &pool.members[pick.index].gate;
+        pool.lend_patience(pick.index, kind);
+        let flight = Flight {
+            index: pick.index,
+            sent: self.effort.send(&mut request, Some(gate.name())),
+            made: self.attempts_begun(),
+            untried: self.standings.untried(),
+            patience: gate.patience(kind).filter(|_| pool.config.hedge && self.flights.is_harmless),
+            future: Box::pin(Observed::new(service.call(request), pick.booking)),
+        };
+        self.flights.all.push(flight);
+    }
+
+    fn attempts_begun(&self) -> u32 {
+        self.effort.attempts() + self.flights.all.len() as u32
+    }
+}
+
+/// Takes out the first service that is ready, or has failed.
+fn poll_any_ready<S: HttpService<B>, B>(
+    unready: &mut Vec<(Pick, S)>,
+    cx: &mut Context<'_>,
+) -> Poll<(Pick, Result<S, Error>)> {
+    for (position, (_, service)) in unready.iter_mut().enumerate() {
+        if let Poll::Ready(readiness) = service.poll_ready(cx).map_err(Error::wrap) {
+            let (pick, service) = unready.remove(position);
+            return Poll::Ready((pick, readiness.map(|()| service)));
+        }
+    }
+    Poll::Pending
+}

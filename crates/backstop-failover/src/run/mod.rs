@@ -1,0 +1,207 @@
+//! A request that did not simply succeed at the first endpoint: it fails over, waits or is hedged.
+
+mod launch;
+mod wait;
+
+use std::{
+    convert::Infallible,
+    ops::ControlFlow::{self, Break, Continue},
+    sync::Arc,
+};
+
+use backstop_core::{
+    CallKind, Class, Error, ErrorKind, HttpService, Partition, Resend, Stop, Verdict,
+    kit::{self, Effort, Latitude, Observed, ObservedBody, Outlook, Place, Scope, Snapshot},
+};
+use http::{Request, Response};
+use http_body::Body;
+use tokio::time::Instant;
+
+use crate::{
+    flights::{Event, Flights, Landing},
+    future::Outcome,
+    member::Booking,
+    pool::Pick,
+    refusal::Refusal,
+    service::Shared,
+    standings::Standings,
+};
+
+pub(crate) type Attempted<B> = Result<Response<ObservedBody<B, Booking>>, Error>;
+
+/// A `Break` ends the run, with what to tell a retry layer outside.
+type Flow<T = ()> = ControlFlow<Outlook, T>;
+
+pub(crate) struct Run<S: HttpService<B>, B, R: Resend<B>> {
+    shared: Arc<Shared<S>>,
+    /// The request to send next; later ones come from the snapshot.
+    request: Option<Request<B>>,
+    snapshot: Option<Snapshot<B, R>>,
+    partition: Partition,
+    bytes: u64,
+    give_up: Instant,
+    effort: Effort<ObservedBody<S::Body, Booking>>,
+    standings: Standings,
+    flights: Flights<Observed<S::Future, Booking>>,
+    /// The endpoints that were chosen, but whose services have yet to be ready.
+    unready: Vec<(Pick, S)>,
+    place: Option<Place>,
+    /// Whether an attempt of this run has really failed, and not merely been refused. From then on
+    /// waits and repeats are a retry layer's job.
+    has_failed: bool,
+}
+
+impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
+    pub(crate) fn new(
+        shared: Arc<Shared<S>>,
+        request: Request<B>,
+        snapshot: Option<Snapshot<B, R>>,
+    ) -> Self {
+        let (pool, extensions) = (&shared.pool, request.extensions());
+        let is_harmless = snapshot
+            .as_ref()
+            .is_some_and(|snapshot| pool.config.replayable || snapshot.is_harmless());
+        let mut effort = Effort::new(extensions.get());
+        if !is_harmless {
+            effort.put_effects_first();
+        }
+        let mut standings = Standings::new(pool.clone(), extensions.get().cloned());
+        standings.note_attempts(effort.ledger().attempts());
+        let partition = extensions.get().copied().unwrap_or_default();
+        Self {
+            partition: kit::caller_partition(partition, &request),
+            bytes: request.body().size_hint().lower(),
+            give_up: pool.give_up(Instant::now()),
+            effort,
+            standings,
+            flights: Flights { all: Vec::new(), kind: CallKind::of(&request), is_harmless },
+            unready: Vec::new(),
+            place: None,
+            has_failed: false,
+            request: Some(request),
+            snapshot,
+            shared,
+        }
+    }
+
+    /// Sees the request through, from the end of its `first` attempt if it has had one.
+    pub(crate) async fn finish(
+        mut self,
+        first: Option<Landing<Attempted<S::Body>>>,
+    ) -> Outcome<S::Body> {
+        let Break(outlook) = self.drive(first).await;
+        self.effort.set_skipped(self.standings.skipped(Instant::now()));
+        if let Err(stop) = outlook {
+            tracing::debug!(attempts = self.effort.attempts(), "not failing over: {stop}");
+        }
+        self.effort.finish(outlook)
+    }
+
+    async fn drive(&mut self, first: Option<Landing<Attempted<S::Body>>>) -> Flow<Infallible> {
+        if let Some(landing) = first {
+            // What has been sent once is sent again only by the rules of a snapshot.
+            if self.snapshot.is_none() {
+                self.request = None;
+            }
+            self.land(landing)?;
+        }
+        loop {
+            while self.flights.all.is_empty() {
+                self.advance().await?;
+            }
+            let next = self.flights.next(&self.shared.pool, &mut self.place);
+            match self.effort.during(next).await {
+                Event::Landed(landing) => self.land(landing)?,
+                Event::Overdue => self.hedge(),
+            }
+        }
+    }
+
+    /// With nothing under way, starts an attempt or waits for the chance of one.
+    async fn advance(&mut self) -> Flow {
+        if let Err(stop) = self.apply_resend_rules() {
+            return Break(Err(stop));
+        }
+        if !self.has_failed && self.would_jump_the_line() {
+            self.join_line().await?;
+        }
+        if self.launch_any() {
+            Continue(())
+        } else if !self.unready.is_empty() {
+            self.launch_when_ready().await
+        } else if self.has_failed {
+            Break(self.standings.outlook(Instant::now()))
+        } else {
+            self.wait().await
+        }
+    }
+
+    /// Narrows where the request may go next, or says why it may go nowhere.
+    fn apply_resend_rules(&mut self) -> Result<(), Stop> {
+        match &self.snapshot {
+            None if self.request.is_none() => return Err(Stop::BodyNotKept),
+            Some(snapshot) if !self.flights.is_harmless => {
+                match snapshot.latitude(self.effort.ledger()) {
+                    Latitude::Anywhere => {}
+                    Latitude::SameEndpoint => self.standings.pin(),
+                    Latitude::Nowhere => return Err(Stop::NotReplayable),
+                }
+            }
+            _ => {}
+        }
+        let scope = Scope::current();
+        let (made, cap) = (self.effort.attempts(), self.shared.pool.cap(&scope));
+        let is_last_attempt = made > 0 && made + 1 >= cap;
+        self.standings.leaves_trials_until = is_last_attempt.then_some(self.give_up);
+        if self.has_failed && made >= cap {
+            Err(Stop::AttemptsSpent)
+        } else if self.has_failed && scope.has_expired() {
+            Err(Stop::WaitTooLong)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Takes in an attempt's result.
+    fn land(&mut self, Landing { index, sent, mut result }: Landing<Attempted<S::Body>>) -> Flow {
+        let member = self.shared.pool.members[index].clone();
+        if let Ok(response) = &mut result {
+            member.sign(response);
+        }
+        let class = Verdict::of(result.as_ref()).class();
+        if !class.try_elsewhere() {
+            self.cancel_flights();
+        }
+        let step = self.effort.record(sent, Some(member.gate.name()), result);
+        self.standings.note_attempts(self.effort.ledger().attempts());
+        self.standings.set_busy(index, false);
+
+        if class == Class::Success {
+            return Break(Ok(step.verdict));
+        } else if !class.try_elsewhere() {
+            return Break(Err(Stop::NotRetryable));
+        } else if let Some(kind) = step.refusal {
+            let until = step.verdict.wait().map(|wait| kit::after(Instant::now(), wait));
+            let refusal = Refusal { kind, until, is_worth_waiting: class.retry_here() };
+            self.standings.refuse(index, refusal);
+        } else {
+            let endpoint = &**member.gate.name();
+            tracing::debug!(endpoint, class = class.as_str(), "an attempt failed");
+            (self.has_failed, self.place) = (true, None);
+        }
+        // If a hedge has failed, the call that it was for is still overdue.
+        let others = &self.flights.all;
+        if !others.is_empty() && others.iter().all(|flight| flight.patience.is_none()) {
+            self.hedge();
+        }
+        Continue(())
+    }
+
+    fn cancel_flights(&mut self) {
+        for loser in self.flights.all.drain(..) {
+            let endpoint = self.shared.pool.members[loser.index].gate.name();
+            let cancelled = Error::new(ErrorKind::Cancelled, Class::Unsuitable);
+            self.effort.record(loser.sent, Some(endpoint), Err(cancelled));
+        }
+    }
+}

@@ -1,0 +1,44 @@
+use backstop_breaker::BreakerLayer;
+use backstop_core::{ConfigError, Gates};
+use backstop_health::HealthLayer;
+use backstop_pace::PaceLayer;
+use backstop_timeout::TimeoutLayer;
+
+use super::{Member, StackConfig, handle::Controls};
+
+/// The layers that each endpoint has to itself.
+pub(super) struct Guards {
+    pub(super) pace: PaceLayer,
+    pub(super) breaker: BreakerLayer,
+    pub(super) health: HealthLayer,
+    pub(super) timeout: TimeoutLayer,
+}
+
+impl Guards {
+    pub(super) fn new(config: StackConfig, gates: Gates) -> Result<Self, ConfigError> {
+        Ok(Self {
+            pace: config.pace.build()?.gates(gates.clone()),
+            breaker: config.breaker.build()?.gates(gates.clone()),
+            health: config.health.build()?.gates(gates),
+            timeout: config.timeout.build()?,
+        })
+    }
+
+    /// The member's own settings take the place of the stack's.
+    pub(super) fn of<B>(member: &Member<B>, mut config: StackConfig) -> Result<Self, ConfigError> {
+        config.pace = member.pace.clone().unwrap_or(config.pace);
+        config.breaker = member.breaker.clone().unwrap_or(config.breaker);
+        config.health = member.health.clone().unwrap_or(config.health);
+        config.timeout = member.timeout.clone().unwrap_or(config.timeout);
+        let mut guards = Self::new(config, member.endpoint.gate().into())
+            .map_err(|error| error.at_endpoint(member.endpoint.name()))?;
+        if let Some(partition) = member.partitioner.clone() {
+            guards.pace = guards.pace.partition_by(move |extensions| partition(extensions));
+        }
+        Ok(guards)
+    }
+
+    pub(super) fn controls(&self) -> Controls {
+        Controls { breaker: self.breaker.handle(), health: self.health.handle(), probe: None }
+    }
+}
