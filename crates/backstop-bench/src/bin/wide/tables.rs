@@ -129,9 +129,9 @@ fn origins(_: &Bench) -> Table {
     let jobs = [1, 100, 10_000, 100_000].map(|count| {
         let uri = |index| format!("http://host-{index}.example/").parse().expect("it is a URI");
         let uris = (0..count).map(uri).collect();
-        Job { uris, mode: Mode::Origins, ..Job::chat(format!("{count} origins")) }
+        Job { uris, mode: Mode::Origins, ..Job::chat(count.to_string()) }
     });
-    table("request, to each origin in turn", &[Stack], jobs)
+    table("request, to so many origins in turn", &[Stack], jobs)
 }
 
 fn failures(_: &Bench) -> Table {
