@@ -1,21 +1,24 @@
-//! Tells the plain deltas, which nearly all events are, without parsing them.
+//! Tells the plain deltas, which nearly all events are, without picking them apart.
 //!
 //! A quote inside a string is escaped, so generated text cannot hide one of the words sought here.
 
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
+use serde::de::IgnoredAny;
 
 use crate::request::escapes;
 
 pub(super) type Words<const N: usize> = LazyLock<[Finder<'static>; N]>;
 
-/// Whether `data` looks like an object in which these words, however spelt, are only keys of null.
+/// Whether `data` is an object in which these words, however spelt, are only keys of null.
 pub(super) fn is_free_of(words: &[Finder<'_>], data: &[u8]) -> bool {
     let is_null = |value: Option<&[u8]>| value.is_some_and(|value| value.starts_with(b"null"));
-    matches!(data.trim_ascii(), [b'{', .., b'}'])
+    data.trim_ascii_start().starts_with(b"{")
         && words.iter().all(|word| values(word, data).all(is_null))
         && !escapes(data).hide_letters
+// An event that has lost its middle must not pass for part of an answer.
+&& serde_json::from_slice::<IgnoredAny>(data).is_ok()
 }
 
 /// For each place where `word` is found, the text from its value on, if it is a key.

@@ -228,7 +228,7 @@ async fn what_is_no_answer_is_no_success() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_error_that_looks_like_a_plain_delta_breaks_the_stream() {
+async fn an_error_or_a_torn_event_that_looks_like_a_plain_delta_breaks_the_stream() {
     let chat = |more: &str| format!(r#"data: {{"choices":[{{"delta":{{"content":"x"}}}}]{more}}}"#);
     let named = |name: &str, more: &str| {
         format!("event: {name}\ndata: {{\"delta\":{{\"text\":\"x\"}}{more}}}")
@@ -242,6 +242,9 @@ async fn an_error_that_looks_like_a_plain_delta_breaks_the_stream() {
     );
     for (path, delta, end, error) in [
         (CHAT, &chat as &dyn Fn(&str) -> String, &chat_end, r#","object":"error""#),
+        (CHAT, &chat, &chat_end, r#","cut":{"a"#),
+        ("/v1/messages", &message, &message_end, r#","cut":["#),
+        ("/v1/responses", &response, &response_end, r#","cut":{"#),
         (CHAT, &chat, &chat_end, r#","err\u006fr":{"code":500}"#),
         ("/v1/messages", &message, &message_end, r#","type":"error""#),
         ("/v1/messages", &message, &message_end, r#","error":{"code":500}"#),
