@@ -60,7 +60,7 @@ impl Circuit {
         self.tickets.0.load(Relaxed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(circuit: Lease<Self>, extensions: &Extensions) -> Result<Permit, Error> {
         let ledger = extensions.get::<Ledger>();
         let number = circuit.tickets.0.fetch_add(1, Relaxed);
@@ -145,14 +145,14 @@ impl Permit {
 }
 
 impl Observer for Permit {
-    #[inline]
+    #[inline(always)]
     fn output(&mut self) {
         if self.ticket.is_trial {
             self.circuit.machine.lock().release(self.ticket);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(self, end: End) {
         let changes_nothing = matches!(end, End::Success | End::Abandoned)
             && !self.circuit.needs_successes.load(Relaxed);

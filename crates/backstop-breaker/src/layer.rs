@@ -96,7 +96,7 @@ pub struct Breaker<S> {
 }
 
 impl<S: Clone> Clone for Breaker<S> {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
         let (circuits, opened) = (self.circuits.clone(), self.opened.clone());
         Self { inner: self.inner.clone(), is_inner_ready: false, circuits, opened, wake: None }
@@ -132,13 +132,13 @@ where
     type Error = Error;
     type Future = BreakerFuture<S, B>;
 
-    #[inline]
+    #[inline(always)]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         self.is_inner_ready = self.inner.poll_ready(cx).map_err(Error::wrap)?.is_ready();
         if self.is_inner_ready { Poll::Ready(Ok(())) } else { self.poll_any_open(cx).map(Ok) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let admission = Circuit::admit(self.circuits.lease(request.uri()), request.extensions());
         if self.is_inner_ready

@@ -62,7 +62,7 @@ where
     R: Resend<B>,
     B: Body + Send + 'static,
 {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn first(attempt: Observed<S::Future, Booking>, first: First<S, B, R>) -> Self {
         Self { attempt: Some(attempt), first: Some(first), failure: None, rest: None }
     }
@@ -118,7 +118,7 @@ where
 {
     type Output = Outcome<S::Body>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.as_mut().project();
         if let (Some(attempt), Some(first)) = (this.attempt.as_mut().as_pin_mut(), &this.first) {

@@ -49,7 +49,7 @@ struct Resender<S, B, R: Resend<B>> {
 
 impl<S: Service<Request<B>> + 'static, B, R: Resend<B>, ResBody> RetryFuture<S, B, R, ResBody> {
     /// Makes the first attempt through `ready`, and keeps `service` for the others.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(
         ready: &mut S,
         request: Request<B>,
@@ -82,7 +82,7 @@ where
 {
     type Output = Outcome<S::Body>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         const DONE: &str = "polled after completion";
         let mut this = self.project();

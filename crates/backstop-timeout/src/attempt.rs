@@ -105,7 +105,7 @@ where
             limits: Limits { fixed, share, callers },
             started: None,
             idle: self.config.idle,
-            inner: is_in_time.then(|| self.inner.call(request)),
+            inner: if is_in_time { Some(self.inner.call(request)) } else { None },
             timer: Timer::default(),
         }
     }

@@ -74,13 +74,13 @@ where
     type Error = Error;
     type Future = DeadlineFuture<Call<S, Request<B>>>;
 
-    #[inline]
+    #[inline(always)]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         self.is_inner_ready = self.inner.poll_ready(cx).map_err(Error::wrap)?.is_ready();
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let now = kit::now();
         // An attempt that had at least half of the time has had a fair chance.
@@ -103,7 +103,7 @@ where
 }
 
 /// A deadline from outside is the caller's, and so blames no endpoint.
-#[inline]
+#[inline(always)]
 fn sooner(ours: Expiry, callers: Option<Instant>) -> Expiry {
     callers.filter(|&at| at < ours.at).map_or(ours, |at| Expiry { at, blames_until: None })
 }
@@ -128,7 +128,7 @@ where
 {
     type Output = Result<T, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some(inner) = this.inner.as_mut().as_pin_mut() {

@@ -28,8 +28,6 @@
 //! # Ok(()) }
 //! ```
 
-// The hot paths are `inline(always)`: left to itself, the compiler moves the request and the
-// response several more times, which costs a third as much again.
 mod attempt;
 mod deadline;
 mod idle;

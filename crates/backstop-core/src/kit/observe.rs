@@ -40,14 +40,14 @@ pub trait Observer: Sized {
 struct Watch<O: Observer>(Option<O>);
 
 impl<O: Observer> Watch<O> {
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, end: End) {
         if let Some(observer) = self.0.take() {
             observer.end(end);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn head<B: Body>(&mut self, response: &Response<B>) -> Option<Progress> {
         let observer = self.0.as_mut()?;
         if !Verdict::is_success(response) {
@@ -69,7 +69,7 @@ impl<O: Observer> Watch<O> {
 }
 
 impl<O: Observer> Drop for Watch<O> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.end(End::Dropped);
     }
@@ -86,13 +86,13 @@ pin_project! {
 
 impl<F, O: Observer> Observed<F, O> {
     /// Follows `future`, if there is an observer.
-    #[inline]
+    #[inline(always)]
     pub fn new(future: F, observer: Option<O>) -> Self {
         Self { future, watch: Watch(observer) }
     }
 
     /// The observer, until the future completes.
-    #[inline]
+    #[inline(always)]
     pub fn observer(self: Pin<&mut Self>) -> Option<&mut O> {
         self.project().watch.0.as_mut()
     }
@@ -107,7 +107,7 @@ where
 {
     type Output = Result<Response<ObservedBody<B, O>>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let watch = this.watch;
@@ -137,7 +137,7 @@ impl<B: ResponseBody, O: Observer> Body for ObservedBody<B, O> {
     type Data = Bytes;
     type Error = Error;
 
-    #[inline]
+    #[inline(always)]
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -158,7 +158,7 @@ impl<B: ResponseBody, O: Observer> Body for ObservedBody<B, O> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_end_stream(&self) -> bool {
         self.inner.is_end_stream()
     }
@@ -169,7 +169,7 @@ impl<B: ResponseBody, O: Observer> Body for ObservedBody<B, O> {
 }
 
 impl<B: ResponseBody, O: Observer> Drop for ObservedBody<B, O> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.watch.0.is_none() {
             return;

@@ -28,7 +28,7 @@ struct Ahead {
 
 impl<B: ResponseBody> Replay<B> {
     /// Wraps a body that is yet to be read.
-    #[inline]
+    #[inline(always)]
     pub fn new(body: B) -> Self {
         Self { rest: Some(body), ahead: None }
     }
@@ -94,7 +94,7 @@ impl<B: ResponseBody> Body for Replay<B> {
     type Data = Bytes;
     type Error = Error;
 
-    #[inline]
+    #[inline(always)]
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -108,7 +108,7 @@ impl<B: ResponseBody> Body for Replay<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_end_stream(&self) -> bool {
         self.ahead.as_deref().is_none_or(Ahead::is_empty)
             && self.rest.as_ref().is_none_or(B::is_end_stream)

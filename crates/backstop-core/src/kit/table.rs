@@ -60,7 +60,7 @@ impl<T> Lease<T> {
         Self(Arc::new(Line(Arc::new(entry))))
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry(&self) -> &Arc<Entry<T>> {
         &self.0.0
     }
@@ -75,7 +75,7 @@ impl<T> Table<T> {
     }
 
     /// The state for a request to `uri`.
-    #[inline]
+    #[inline(always)]
     pub fn lease(&mut self, uri: &Uri) -> Lease<T> {
         if let Some(last) = &mut self.last
             && (self.shared.only.is_some()
@@ -145,14 +145,14 @@ fn evict<T>(entries: &mut HashMap<Origin, Lease<T>>) {
 }
 
 impl<T> Clone for Table<T> {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
         Self { shared: self.shared.clone(), last: None }
     }
 }
 
 impl<T> Clone for Lease<T> {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
@@ -161,7 +161,7 @@ impl<T> Clone for Lease<T> {
 impl<T> Deref for Lease<T> {
     type Target = T;
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &T {
         &self.entry().value
     }
