@@ -20,6 +20,8 @@ use crate::BoxError;
 ///     Ok(kit::Call::when_ready(client, request).await?.status())
 /// }
 /// ```
+// Keep it out of the bounds of a layer's `Service` impl: nested in a hand-made stack, it takes the
+// compiler minutes.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an HTTP client that Backstop can send a `Request<{B}>` through",
     note = "it must be a tower `Service` from `http::Request` to `http::Response`, and be `Clone` and `Send`",

@@ -6,7 +6,7 @@ use std::{
 };
 
 use backstop_core::{
-    Error, HttpService, Resend, Verdict,
+    BoxError, Error, Resend, Verdict,
     kit::{Keeping, Observed, ObservedBody, Replay, ResponseBody, Sent, Snapshot, loan},
 };
 use http::{Request, Response};
@@ -56,11 +56,14 @@ pub(crate) struct First<S, B, R: Resend<B>> {
 
 const DONE: &str = "polled after completion";
 
-impl<S, B, R> FailoverFuture<S, B, R, S::Body>
+impl<S, B, R, ResBody> FailoverFuture<S, B, R, ResBody>
 where
-    S: HttpService<B>,
+    S: Service<Request<B>, Response = Response<ResBody>> + Clone + Send + 'static,
+    S::Error: Into<BoxError> + 'static,
+    S::Future: Send,
     R: Resend<B>,
     B: Body + Send + 'static,
+    ResBody: ResponseBody + Send + 'static,
 {
     #[inline(always)]
     pub(crate) fn first(attempt: Observed<S::Future, Booking>, first: First<S, B, R>) -> Self {
@@ -89,7 +92,7 @@ where
     }
 
     #[cold]
-    fn poll_rest(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<S::Body>> {
+    fn poll_rest(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<ResBody>> {
         let this = self.project();
         if let Some(first) = this.first {
             let mut request = match &first.snapshot {
@@ -110,13 +113,16 @@ where
     }
 }
 
-impl<S, B, R> Future for FailoverFuture<S, B, R, S::Body>
+impl<S, B, R, ResBody> Future for FailoverFuture<S, B, R, ResBody>
 where
-    S: HttpService<B>,
+    S: Service<Request<B>, Response = Response<ResBody>> + Clone + Send + 'static,
+    S::Error: Into<BoxError> + 'static,
+    S::Future: Send,
     R: Resend<B>,
     B: Body + Send + 'static,
+    ResBody: ResponseBody + Send + 'static,
 {
-    type Output = Outcome<S::Body>;
+    type Output = Outcome<ResBody>;
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {

@@ -8,8 +8,8 @@ use std::{
 };
 
 use backstop_core::{
-    CallKind, Collected, Error, HttpService, Ledger, Resend,
-    kit::{self, Keeping, Observed, Sent, loan},
+    BoxError, CallKind, Collected, Error, Ledger, Resend,
+    kit::{self, Keeping, Observed, ResponseBody, Sent, loan},
 };
 use http::{Request, Response};
 use http_body::Body;
@@ -83,15 +83,18 @@ impl<S: Clone, R> Failover<S, R> {
     }
 }
 
-impl<S, R, B> Service<Request<B>> for Failover<S, R>
+impl<S, R, B, ResBody> Service<Request<B>> for Failover<S, R>
 where
-    S: HttpService<B>,
+    S: Service<Request<B>, Response = Response<ResBody>> + Clone + Send + 'static,
+    S::Error: Into<BoxError> + 'static,
+    S::Future: Send,
     R: Resend<B>,
     B: Body + Send + 'static,
+    ResBody: ResponseBody + Send + 'static,
 {
-    type Response = Response<FailoverBody<S::Body>>;
+    type Response = Response<FailoverBody<ResBody>>;
     type Error = Error;
-    type Future = FailoverFuture<S, B, R, S::Body>;
+    type Future = FailoverFuture<S, B, R, ResBody>;
 
     #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {

@@ -8,7 +8,7 @@ use std::{
 
 use backstop_core::{
     BoxError, Class, Deadline, Error, HttpService, Resend, Stop, Verdict,
-    kit::{self, Effort, Latitude, Replay, Scope, Sent, Snapshot, loan},
+    kit::{self, Effort, Latitude, Replay, ResponseBody, Scope, Sent, Snapshot, loan},
 };
 use http::{Request, Response};
 use pin_project_lite::pin_project;
@@ -74,13 +74,16 @@ impl<S: Service<Request<B>> + 'static, B, R: Resend<B>, ResBody> RetryFuture<S, 
     }
 }
 
-impl<S, B, R> Future for RetryFuture<S, B, R, S::Body>
+impl<S, B, R, ResBody> Future for RetryFuture<S, B, R, ResBody>
 where
-    S: HttpService<B>,
+    S: Service<Request<B>, Response = Response<ResBody>> + Clone + Send + 'static,
+    S::Error: Into<BoxError> + 'static,
+    S::Future: Send,
     R: Resend<B>,
     B: Send + 'static,
+    ResBody: ResponseBody + Send + 'static,
 {
-    type Output = Outcome<S::Body>;
+    type Output = Outcome<ResBody>;
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {

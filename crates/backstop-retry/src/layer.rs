@@ -7,7 +7,8 @@ use std::{
 };
 
 use backstop_core::{
-    Budget, Cloned, Collected, ConfigError, Error, HttpService, Resend, kit::Keeping,
+    BoxError, Budget, Cloned, Collected, ConfigError, Error, Resend,
+    kit::{Keeping, ResponseBody},
 };
 use http::{Request, Response};
 use http_body::Body;
@@ -115,15 +116,18 @@ pub struct Retry<S, R = Collected> {
     resend: PhantomData<fn() -> R>,
 }
 
-impl<S, R, B> Service<Request<B>> for Retry<S, R>
+impl<S, R, B, ResBody> Service<Request<B>> for Retry<S, R>
 where
-    S: HttpService<B>,
+    S: Service<Request<B>, Response = Response<ResBody>> + Clone + Send + 'static,
+    S::Error: Into<BoxError> + 'static,
+    S::Future: Send,
     R: Resend<B>,
     B: Body + Send + 'static,
+    ResBody: ResponseBody + Send + 'static,
 {
-    type Response = Response<RetryBody<S::Body>>;
+    type Response = Response<RetryBody<ResBody>>;
     type Error = Error;
-    type Future = RetryFuture<S, B, R, S::Body>;
+    type Future = RetryFuture<S, B, R, ResBody>;
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
