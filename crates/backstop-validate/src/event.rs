@@ -5,6 +5,8 @@ use std::{borrow::Cow, fmt, mem};
 use http::{HeaderMap, HeaderValue, header};
 use memchr::{memchr, memchr2};
 
+const BOM: &[u8] = "\u{feff}".as_bytes();
+
 /// How a stream is cut into events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -36,6 +38,17 @@ impl Format {
     }
 }
 
+/// Whether a body that begins with `start` is server-sent events, once there is enough to tell.
+pub(crate) fn begins_as_sse(start: &[u8]) -> Option<bool> {
+    const FIELDS: [&[u8]; 6] = [b":", b"data:", b"event:", b"id:", b"retry:", b"error:"];
+    let start = start.strip_prefix(BOM).unwrap_or(start).trim_ascii_start();
+    if FIELDS.iter().any(|field| start.starts_with(field)) {
+        return Some(true);
+    }
+    let is_cut_short = FIELDS.iter().chain([&BOM]).any(|field| field.starts_with(start));
+    (!is_cut_short).then_some(false)
+}
+
 pub(crate) fn media_type(content_type: Option<&HeaderValue>) -> &[u8] {
     let value = content_type.map_or(&[][..], HeaderValue::as_bytes);
     value[..memchr(b';', value).unwrap_or(value.len())].trim_ascii()
@@ -53,7 +66,7 @@ impl<'a> Event<'a> {
     ///
     /// A field named `error`, which older llama.cpp sends, reads as an event of that name.
     pub fn parse(format: Format, bytes: &'a [u8]) -> Option<Self> {
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let bytes = bytes.strip_prefix(BOM).unwrap_or(bytes);
         if format == Format::Lines {
             let line = bytes.trim_ascii();
             return (!line.is_empty()).then_some(Self { name: b"", data: line.into() });

@@ -10,13 +10,14 @@ use backstop_core::{
     kit::{Replay, ResponseBody, stated_wait},
 };
 use bytes::Bytes;
-use http::{Response, header, response::Parts};
+use http::{HeaderValue, Response, header, response::Parts};
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
 
 use crate::{
-    Flaw, Judge, Plan, ValidateBody, ValidateConfig,
+    Flaw, Format, Judge, Plan, ValidateBody, ValidateConfig,
     body::Kind,
+    event::begins_as_sse,
     hold::Hold,
     stream::{Failure, Stream},
 };
@@ -25,6 +26,11 @@ use crate::{
 /// finds no room.
 const MAX_ERROR_BODY: usize = 1 << 20;
 const ERROR_BODY_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A body that opens with this much white space is not taken for a stream.
+const MAX_OPENING: usize = 4096;
+
+const SSE: HeaderValue = HeaderValue::from_static("text/event-stream");
 
 const DONE: &str = "polled after completion";
 
@@ -42,6 +48,7 @@ pin_project! {
 
 enum State<B, J> {
     Head(J, Hold),
+    Undecided { head: Parts, body: Replay<B>, judge: J, hold: Hold },
     Body { head: Parts, body: Replay<B>, judge: J, hold: Hold, patience: Option<Pin<Box<Sleep>>> },
     Events { head: Parts, stream: Box<Stream<B, J>> },
 }
@@ -65,24 +72,37 @@ where
         let this = self.project();
         if let Some(State::Head(..)) = this.state {
             let (head, body) = ready!(this.inner.poll(cx)).map_err(Error::wrap)?.into_parts();
+            let body = Replay::new(body);
             let Some(State::Head(mut judge, hold)) = this.state.take() else { unreachable!() };
             *this.state = Some(match judge.head(&head) {
                 Ok(Plan::Events(format)) if head.status.is_success() && !is_encoded(&head) => {
-                    State::Events {
-                        head,
-                        stream: Box::new(Stream::new(body, judge, hold, format, this.config)),
-                    }
+                    let stream = Box::new(Stream::new(body, judge, hold, format, this.config));
+                    State::Events { head, stream }
                 }
-                Ok(Plan::Body) if !is_encoded(&head) => {
-                    State::Body { head, body: Replay::new(body), judge, hold, patience: None }
+                Ok(Plan::SseOrBody) if head.status.is_success() && !is_encoded(&head) => {
+                    State::Undecided { head, body, judge, hold }
                 }
-                Ok(Plan::Body) if !head.status.is_success() => {
+                Ok(Plan::Body | Plan::SseOrBody) if !is_encoded(&head) => {
+                    State::Body { head, body, judge, hold, patience: None }
+                }
+                Ok(Plan::Body | Plan::SseOrBody) if !head.status.is_success() => {
                     let finding = judge.body(&head, &[]);
-                    return Poll::Ready(conclude(head, Replay::new(body), hold, finding));
+                    return Poll::Ready(conclude(head, body, hold, finding));
                 }
-                finding => {
-                    return Poll::Ready(conclude(head, Replay::new(body), hold, finding.map(drop)));
-                }
+                finding => return Poll::Ready(conclude(head, body, hold, finding.map(drop))),
+            });
+        }
+        if let Some(State::Undecided { body, .. }) = this.state {
+            let is_sse = ready!(poll_is_sse(body, cx));
+            let Some(State::Undecided { mut head, body, judge, hold }) = this.state.take() else {
+                unreachable!()
+            };
+            *this.state = Some(if is_sse {
+                head.headers.insert(header::CONTENT_TYPE, SSE);
+                let stream = Box::new(Stream::new(body, judge, hold, Format::Sse, this.config));
+                State::Events { head, stream }
+            } else {
+                State::Body { head, body, judge, hold, patience: None }
             });
         }
         let committed = ready!(this.state.as_mut().expect(DONE).poll_commit(this.config, cx));
@@ -97,7 +117,7 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failure>> {
         match self {
-            Self::Head(..) => unreachable!("the head has come"),
+            Self::Head(..) | Self::Undecided { .. } => unreachable!("the plan is settled"),
             Self::Events { stream, .. } => stream.poll_commit(cx),
             Self::Body { head, body, judge, hold, .. } if head.status.is_success() => {
                 ready!(hold.poll_fill(body, judge.max_response_body(config.max_response_body), cx))
@@ -124,7 +144,7 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
         committed: Result<(), Failure>,
     ) -> Outcome<B, J> {
         match (self, committed) {
-            (Self::Head(..), _) => unreachable!("the head has come"),
+            (Self::Head(..) | Self::Undecided { .. }, _) => unreachable!("the plan is settled"),
             // A head came, so the request arrived, whatever the body's error looks like.
             (_, Err(Failure::Transport(error))) if error.kind() == ErrorKind::Connect => {
                 Err(Error::new(ErrorKind::Transport, Class::Transient).with_source(error))
@@ -170,6 +190,23 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
     }
 }
 
+/// Reads just enough to tell. A body that ends or fails first is judged whole.
+fn poll_is_sse<B: ResponseBody>(body: &mut Replay<B>, cx: &mut Context<'_>) -> Poll<bool> {
+    loop {
+        let seen = body.held().len();
+        if let Some(is_sse) = begins_as_sse(&body.held()[..seen.min(MAX_OPENING)]) {
+            return Poll::Ready(is_sse);
+        }
+        if seen >= MAX_OPENING {
+            return Poll::Ready(false);
+        }
+        ready!(body.poll_fill(seen, cx));
+        if body.held().len() == seen {
+            return Poll::Ready(false);
+        }
+    }
+}
+
 fn conclude<B: ResponseBody, J>(
     mut head: Parts,
     mut body: Replay<B>,
@@ -194,7 +231,8 @@ fn reject(head: Parts, bytes: Bytes, flaw: Flaw) -> Error {
 
 fn verdict(head: &Parts, flaw: &Flaw) -> Verdict {
     let class = flaw.verdict.class();
-    tracing::debug!(status = head.status.as_u16(), class = class.as_str(), reason = %flaw.reason, "judged a failure");
+    let status = head.status.as_u16();
+    tracing::debug!(status, class = class.as_str(), reason = %flaw.reason, "judged a failure");
     // The rate-limit headers of a 2xx are not about its failure, unless that is a throttle.
     let may_state_wait = !head.status.is_success() || class == Class::Throttled;
     let stated = || may_state_wait.then(|| stated_wait(&head.headers))?;

@@ -68,6 +68,8 @@ pub enum Plan {
     Body,
     /// Judge it event by event.
     Events(Format),
+    /// If it begins as server-sent events do, label and judge it as such. Else judge it whole.
+    SseOrBody,
 }
 
 /// What a good event amounts to.

@@ -2,13 +2,12 @@
 
 use std::{
     mem,
-    pin::Pin,
     task::{Context, Poll, ready},
 };
 
 use backstop_core::{
     Class, Error, ErrorKind, Progress,
-    kit::{Gather, ResponseBody},
+    kit::{Gather, Replay, ResponseBody},
 };
 use bytes::Bytes;
 use http::{HeaderMap, Response};
@@ -24,7 +23,7 @@ pub(crate) enum Failure {
 
 pub(crate) struct Stream<B, J> {
     /// `None` once it has ended or failed, which hangs up on the server.
-    source: Option<B>,
+    source: Option<Replay<B>>,
     judge: J,
     hold: Hold,
     splitter: Splitter,
@@ -46,7 +45,7 @@ pub(crate) struct Stream<B, J> {
 
 impl<B: ResponseBody, J: Judge> Stream<B, J> {
     pub(crate) fn new(
-        source: B,
+        source: Replay<B>,
         judge: J,
         hold: Hold,
         format: Format,
@@ -106,9 +105,7 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Some(source) = &mut self.source else { return Poll::Ready(()) };
-        let result = match ready!(Pin::new(source).poll_frame(cx))
-            .map(|frame| frame.map(Frame::into_data))
-        {
+        let result = match ready!(source.poll_next(cx)).map(|frame| frame.map(Frame::into_data)) {
             Some(Ok(Ok(chunk))) => self.read(chunk),
             Some(Ok(Err(frame))) => {
                 self.trailers = frame.into_trailers().ok();
@@ -118,7 +115,7 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
                 self.source = None;
                 Ok(())
             }
-            Some(Err(error)) => Err(Failure::Transport(Error::wrap(error))),
+            Some(Err(error)) => Err(Failure::Transport(error)),
             None => self.end(),
         };
         if let Err(failure) = result {

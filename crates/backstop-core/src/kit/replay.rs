@@ -55,6 +55,19 @@ impl<B: ResponseBody> Replay<B> {
         Poll::Ready(())
     }
 
+    /// The next frame, for a layer that is still holding the response: a failure is not yet a
+    /// broken stream.
+    #[inline(always)]
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        if let Some(frame) = self.ahead.as_mut().and_then(|ahead| ahead.pop()) {
+            return Poll::Ready(Some(frame));
+        }
+        match &mut self.rest {
+            Some(rest) => Pin::new(rest).poll_frame(cx).map_err(Error::wrap),
+            None => Poll::Ready(None),
+        }
+    }
+
     /// The bytes that have been read ahead.
     pub fn held(&self) -> &[u8] {
         self.ahead.as_ref().map_or(&[], |ahead| ahead.data.as_slice())
@@ -86,7 +99,7 @@ impl Ahead {
             return Some(Ok(Frame::data(mem::take(&mut self.data).into_bytes())));
         }
         let trailers = self.trailers.take().map(Frame::trailers).map(Ok);
-        trailers.or_else(|| self.error.take().map(Error::wrap_body).map(Err))
+        trailers.or_else(|| self.error.take().map(Err))
     }
 }
 
@@ -99,13 +112,7 @@ impl<B: ResponseBody> Body for Replay<B> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        if let Some(frame) = self.ahead.as_mut().and_then(|ahead| ahead.pop()) {
-            return Poll::Ready(Some(frame));
-        }
-        match &mut self.rest {
-            Some(rest) => Pin::new(rest).poll_frame(cx).map_err(Error::wrap_body),
-            None => Poll::Ready(None),
-        }
+        self.poll_next(cx).map_err(Error::wrap_body)
     }
 
     #[inline(always)]

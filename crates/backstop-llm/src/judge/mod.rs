@@ -73,31 +73,33 @@ impl Rules for LlmRules {
             own.copied().or(provider.price.filter(|_| operation.takes_chat_model()))
         });
         let model = changes.model.or_else(|| analysis?.model.as_deref());
+        // A file's content is its uploader's, and says nothing of who holds what.
+        let maker = self.upstream.as_ref().filter(|upstream| {
+            upstream.has_siblings
+                && operation.api != Some(Api::Chat)
+                && !request.uri().path().ends_with("/content")
+        });
+        let is_stand_in = (self.upstream.as_ref().zip(extensions.get()))
+            .is_some_and(|(upstream, VectorHome(url))| upstream.provider.url != *url);
+        let has_endpoints_model = changes.model.is_some()
+            && known
+                .is_some_and(|(upstream, _)| upstream.provider.model.as_deref() == changes.model);
         LlmJudge(Box::new(Hearing {
             span: span::open(operation, self.upstream.as_deref(), model),
-            answer: Answer::new(
-                analysis.map(|analysis| &analysis.settings),
-                self.upstream
-                    .clone()
-                    .filter(|upstream| // A file's content is its uploader's, and says nothing of who holds what.
-upstream.has_siblings && operation.api != Some(Api::Chat) && !request.uri().path().ends_with("/content")),
-            ),
+            answer: Answer::new(analysis.map(|analysis| &analysis.settings), maker.cloned()),
             asked: Asked {
                 operation,
                 analysis: analysis.cloned(),
                 upstream: self.upstream.clone(),
-                has_endpoints_model: changes.model.is_some()
-                    && known.is_some_and(|(upstream, _)| {
-                        upstream.provider.model.as_deref() == changes.model
-                    }),
+                has_endpoints_model,
                 added_token_limit: changes.token_limit.is_some(),
                 added_temperature: changes.temperature.is_some(),
                 is_probe: extensions.get::<Probing>().is_some(),
             },
             tier: extensions.get::<Choice>().and_then(|choice| choice.tier),
             price,
-            is_stand_in: self.upstream.as_ref().zip(extensions.get()).is_some_and(|(upstream, VectorHome(url))| upstream.provider.url != *url),
-is_served: false,
+            is_stand_in,
+            is_served: false,
         }))
     }
 }
@@ -139,12 +141,13 @@ impl Hearing {
             }
             (None, _) => Plan::Pass,
             (Some(Api::Embeddings | Api::Converse), Some(_)) => Plan::Body,
-            (Some(_), Some(format)) => Plan::Events(format),
+            (Some(_), Some(Format::Sse)) => Plan::Events(Format::Sse),
             // Only these have binary forms: vLLM's raw vectors, and Google's protobuf.
             (Some(Api::Embeddings | Api::GenerateContent), _) if !is_json && !is_text => Plan::Pass,
             (Some(Api::OllamaChat), _) if self.wants_stream() => Plan::Events(Format::Lines),
-            _ if self.wants_stream() && !is_json => Plan::Events(Format::Sse),
-            _ => Plan::Body,
+            // Home-made servers label their streams as anything at all.
+            _ if self.wants_stream() => Plan::SseOrBody,
+            (_, format) => format.map_or(Plan::Body, Plan::Events),
         }
     }
 

@@ -228,6 +228,26 @@ async fn what_is_no_answer_is_no_success() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stream_is_known_by_how_it_begins_whatever_its_label() {
+    let (first, last) = (text(0, "A"), finish(0, "stop"));
+    let quota = json!({"error": {"code": "insufficient_quota"}});
+    for label in ["application/json", "application/x-ndjson", "text/plain"] {
+        for (class, body) in [
+            (Success, format!("data: {first}\n\ndata: {last}\n\n")),
+            (Success, format!("\u{feff}\r\n: hello\n\ndata: {first}\n\ndata: {last}\n\n")),
+            (BrokenStream, format!("data: {first}\n\n")),
+            (Unusable, format!("\n\n{quota}")),
+            (Invalid, "dat".to_owned()),
+            (Invalid, String::new()),
+        ] {
+            let reply = Reply::body(200, body).header("content-type", label);
+            expect(class, CHAT, streamed(), reply.clone()).await;
+            expect(class, CHAT, streamed(), reply.chunks_of(1)).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_error_or_a_torn_event_that_looks_like_a_plain_delta_breaks_the_stream() {
     let chat = |more: &str| format!(r#"data: {{"choices":[{{"delta":{{"content":"x"}}}}]{more}}}"#);
     let named = |name: &str, more: &str| {
