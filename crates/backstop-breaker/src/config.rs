@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+#[cfg(feature = "serde")]
+use backstop_core::kit::duration;
 use backstop_core::{ConfigError, Gates};
 
 use crate::BreakerLayer;
@@ -16,13 +18,13 @@ backstop_core::config! {
         /// The calls that `failure_rate` is taken over. Default: 100.
         rate_window: u32 = 100,
         /// The first pause, which doubles after each failed trial. Default: 500 ms.
-        open_for: Duration ["backstop_core::kit::duration::required"] = Duration::from_millis(500),
+        open_for: Duration ["duration::required"] = Duration::from_millis(500),
         /// The most that the pause grows to. Default: 30 s.
-        max_open_for: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(30),
+        max_open_for: Duration ["duration::required"] = Duration::from_secs(30),
         /// The first pause when the endpoint's own key is refused or has no credit. Default: 30 s.
-        park_for: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(30),
+        park_for: Duration ["duration::required"] = Duration::from_secs(30),
         /// The most that this pause grows to. Default: 10 min.
-        max_park_for: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(600),
+        max_park_for: Duration ["duration::required"] = Duration::from_secs(600),
         /// The successful trials that close the circuit. Default: 1.
         success_threshold: u32 = 1,
         /// The trials that may wait for their first output at once. Default: 1.

@@ -248,7 +248,8 @@ impl Machine {
         if let Some(before) = before.as_ref().filter(|before| before.reason == reason) {
             outage.pause = kit::doubled(before.pause, 1, most).max(first);
         }
-        tracing::warn!(endpoint = &**self.gate.name(), pause = ?outage.pause, "the circuit opened: {reason}");
+        let endpoint = &**self.gate.name();
+        tracing::warn!(endpoint, pause = ?outage.pause, "the circuit opened: {reason}");
         self.gate.shut(reason, kit::after(now, outage.pause));
         if let Some(before) = before.filter(|before| before.reason != reason) {
             self.gate.lift(before.reason);

@@ -1,5 +1,7 @@
 use std::{collections::HashSet, marker::PhantomData, sync::Arc, time::Duration};
 
+#[cfg(feature = "serde")]
+use backstop_core::kit::duration;
 use backstop_core::{Budget, Cloned, Collected, ConfigError};
 use tower_layer::Layer;
 
@@ -23,7 +25,7 @@ backstop_core::config! {
         /// Default: 32 MiB.
         max_resend_body: usize = 32 << 20,
         /// The longest that a request waits for an endpoint. Default: 60 s.
-        max_wait: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(60),
+        max_wait: Duration ["duration::required"] = Duration::from_secs(60),
         /// The most requests that wait for an endpoint. Default: 10,000.
         max_queued: usize = 10_000,
         /// The most bytes of request bodies that wait for an endpoint. Default: 512 MiB.

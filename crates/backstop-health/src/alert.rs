@@ -4,19 +4,21 @@ use std::{
 };
 
 use backstop_core::ConfigError;
+#[cfg(feature = "serde")]
+use backstop_core::kit::duration;
 
 backstop_core::config! {
     /// When a [`Monitor`](crate::Monitor) raises an alert, and when it calls an incident over.
     pub struct AlertConfig {
         /// Alerts when the moving average of the time to first output is above this. Without it,
         /// an endpoint is still held to its own usual pace: see [`Cause::Overdue`]. Default: none.
-        latency: Option<Duration> ["backstop_core::kit::duration::optional"] = None,
+        latency: Option<Duration> ["duration::optional"] = None,
         /// Alerts when the share of successes falls below this; 0 never does. Default: 0.95.
         success_rate: f64 = 0.95,
         /// Alerts when this many requests fail in a row; 0 never does. Default: 3.
         consecutive_failures: u32 = 3,
         /// How long an endpoint must be well before its incident is over. Default: 30 s.
-        calm: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(30),
+        calm: Duration ["duration::required"] = Duration::from_secs(30),
     }
 }
 

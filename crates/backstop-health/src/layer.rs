@@ -4,6 +4,8 @@ use std::{
     time::Duration,
 };
 
+#[cfg(feature = "serde")]
+use backstop_core::kit::duration;
 use backstop_core::{
     BoxError, CallKind, ConfigError, Error, Gates, HttpService, Ledger,
     kit::{ResponseBody, Table},
@@ -28,13 +30,13 @@ backstop_core::config! {
         /// Default: 3.
         overdue_factor: f64 = 3.0,
         /// No call is overdue sooner than this. Default: 250 ms.
-        min_overdue: Duration ["backstop_core::kit::duration::required"] = Duration::from_millis(250),
+        min_overdue: Duration ["duration::required"] = Duration::from_millis(250),
         /// The failures in a row after which an endpoint is reported unhealthy. Default: 5.
         unhealthy_after: u32 = 5,
         /// The time between probes. Default: 10 s.
-        probe_interval: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(10),
+        probe_interval: Duration ["duration::required"] = Duration::from_secs(10),
         /// The limit on one probe. Default: 30 s.
-        probe_timeout: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(30),
+        probe_timeout: Duration ["duration::required"] = Duration::from_secs(30),
     }
 }
 

@@ -121,7 +121,14 @@ impl Problem {
             Api::Responses => {
                 // The event is documented flat, but the SDK raises only on a nested `error`.
                 let nested = self.to_json(Dialect::OpenAi)["error"].take();
-                let event = json!({"type": "error", "code": self.code, "message": self.message, "param": null, "sequence_number": 0, "error": nested});
+                let event = json!({
+                    "type": "error",
+                    "code": self.code,
+                    "message": self.message,
+                    "param": null,
+                    "sequence_number": 0,
+                    "error": nested,
+                });
                 format!("event: error\ndata: {event}\n\n")
             }
             Api::Messages => {
@@ -149,7 +156,9 @@ impl Problem {
         };
         match dialect {
             Dialect::OpenAi => {
-                json!({"error": {"message": message, "type": openai, "param": null, "code": self.code}})
+                json!({
+                    "error": {"message": message, "type": openai, "param": null, "code": self.code},
+                })
             }
             Dialect::Anthropic => {
                 json!({"type": "error", "error": {"type": anthropic, "message": message}})

@@ -180,8 +180,12 @@ impl Map {
                 upstream.provider.context_tokens.is_none_or(|room| tokens <= room)
             }
         };
-        self.keep(extensions, fits(tokens)).or_else(|| self.keep(extensions, fits(tokens / 2))).ok_or_else(|| {
-            nowhere(format!("its prompt, of about {tokens} tokens, is over the `context_tokens` of all that it may go to"))
+        let kept = self.keep(extensions, fits(tokens));
+        kept.or_else(|| self.keep(extensions, fits(tokens / 2))).ok_or_else(|| {
+            nowhere(format!(
+                "its prompt, of about {tokens} tokens, is over the `context_tokens` of all that it \
+                 may go to"
+            ))
         })
     }
 

@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+#[cfg(feature = "serde")]
+use backstop_core::kit::duration;
 use backstop_core::{
     BoxError, ConfigError, Error, Gates, Partition, Weight,
     kit::{self, Table},
@@ -29,11 +31,11 @@ backstop_core::config! {
         /// A limit on the calls' total [`Weight`] that is known in advance. Default: none.
         tokens_per_minute: Option<u64> = None,
         /// How much of those limits may be used at once, as the time it takes to earn. Default: 1 s.
-        burst: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(1),
+        burst: Duration ["duration::required"] = Duration::from_secs(1),
         /// The longest that one response can hold other requests back. Default: 5 min.
-        max_cooldown: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(300),
+        max_cooldown: Duration ["duration::required"] = Duration::from_secs(300),
         /// The longest that a request waits for its turn. Default: 60 s.
-        max_wait: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(60),
+        max_wait: Duration ["duration::required"] = Duration::from_secs(60),
         /// The most requests that wait for one origin. Default: 10,000.
         max_queued: usize = 10_000,
         /// The most bytes of request bodies that wait for one origin. Default: 512 MiB.

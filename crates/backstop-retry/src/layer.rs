@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+#[cfg(feature = "serde")]
+use backstop_core::kit::duration;
 use backstop_core::{
     BoxError, Budget, Cloned, Collected, ConfigError, Error, Resend,
     kit::{Keeping, ResponseBody},
@@ -24,14 +26,14 @@ backstop_core::config! {
         /// inside; 1 turns resending off. Default: 4, and failover may try each endpoint.
         attempts: Option<u32> = None,
         /// The wait before the first retry, which doubles for each further one. Default: 100 ms.
-        backoff: Duration ["backstop_core::kit::duration::required"] = Duration::from_millis(100),
+        backoff: Duration ["duration::required"] = Duration::from_millis(100),
         /// The most that `backoff` grows to. Default: 10 s.
-        max_backoff: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(10),
+        max_backoff: Duration ["duration::required"] = Duration::from_secs(10),
         /// The share of each backoff that may be taken off at random. Default: 0.5.
         jitter: f64 = 0.5,
         /// The longest wait to sit out at a server's request. Told to wait longer, the layer
         /// hands over the response at once. Default: 60 s.
-        max_wait: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(60),
+        max_wait: Duration ["duration::required"] = Duration::from_secs(60),
         /// The only failed statuses to retry. Default: those that the verdict allows.
         statuses: Option<Vec<u16>> = None,
         /// Treats every request as harmless to send twice. Default: no.

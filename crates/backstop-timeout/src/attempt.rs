@@ -4,6 +4,8 @@ use std::{
     time::Duration,
 };
 
+#[cfg(feature = "serde")]
+use backstop_core::kit::duration;
 use backstop_core::{
     BoxError, CallKind, Class, ConfigError, Deadline, Error, ErrorKind,
     kit::{self, Expiry, ResponseBody, Scope},
@@ -20,15 +22,15 @@ backstop_core::config! {
     /// The settings of a [`TimeoutLayer`]. `None` turns a clock off.
     pub struct TimeoutConfig {
         /// The limit on one attempt. Default: 10 s.
-        attempt: Option<Duration> ["backstop_core::kit::duration::optional"] = Some(Duration::from_secs(10)),
+        attempt: Option<Duration> ["duration::optional"] = Some(Duration::from_secs(10)),
         /// The limit on a [`CallKind::Stream`]'s wait for first output, in place of `attempt` and
         /// `attempt_share`. Default: none.
-        stream_attempt: Option<Duration> ["backstop_core::kit::duration::optional"] = None,
+        stream_attempt: Option<Duration> ["duration::optional"] = None,
         /// Limits an attempt to this share of the time until the deadline, unless failover has
         /// nowhere else to go. Default: none.
         attempt_share: Option<f64> = None,
         /// The limit on each gap in a body's output. Default: 30 s.
-        idle: Option<Duration> ["backstop_core::kit::duration::optional"] = Some(Duration::from_secs(30)),
+        idle: Option<Duration> ["duration::optional"] = Some(Duration::from_secs(30)),
     }
 }
 

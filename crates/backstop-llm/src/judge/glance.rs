@@ -17,8 +17,8 @@ pub(super) fn is_free_of(words: &[Finder<'_>], data: &[u8]) -> bool {
     data.trim_ascii_start().starts_with(b"{")
         && words.iter().all(|word| values(word, data).all(is_null))
         && !escapes(data).hide_letters
-// An event that has lost its middle must not pass for part of an answer.
-&& serde_json::from_slice::<IgnoredAny>(data).is_ok()
+        // An event that has lost its middle must not pass for part of an answer.
+        && serde_json::from_slice::<IgnoredAny>(data).is_ok()
 }
 
 /// For each place where `word` is found, the text from its value on, if it is a key.

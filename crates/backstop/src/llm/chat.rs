@@ -52,7 +52,8 @@ impl From<&Answer> for Message {
         let mut message = Self::assistant(&*answer.text);
         if !answer.tool_calls.is_empty() {
             let calls = answer.tool_calls.iter().map(|call| {
-                json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}})
+                let function = json!({"name": call.name, "arguments": call.arguments});
+                json!({"id": call.id, "type": "function", "function": function})
             });
             message.0["tool_calls"] = calls.collect();
         }
@@ -108,7 +109,8 @@ impl Chat {
 
     /// Offers a function, whose `parameters` are a JSON schema.
     pub fn tool(mut self, name: &str, description: &str, parameters: Value) -> Self {
-        let tool = json!({"type": "function", "function": {"name": name, "description": description, "parameters": parameters}});
+        let function = json!({"name": name, "description": description, "parameters": parameters});
+        let tool = json!({"type": "function", "function": function});
         match self.fields.entry("tools").or_insert(Value::Null) {
             Value::Array(tools) => tools.push(tool),
             none => *none = json!([tool]),

@@ -151,7 +151,9 @@ impl Dialer {
             Some(tls) => tls.clone(),
             None if is_https(url) => {
                 let roots = builder.with_native_roots().map_err(|_| {
-                    ConfigError::new("url", "needs root certificates, and none were found; install them or set `SSL_CERT_FILE`")
+                    let problem = "needs root certificates, and none were found; install them or \
+                                   set `SSL_CERT_FILE`";
+                    ConfigError::new("url", problem)
                 })?;
                 self.trusting.insert(roots.with_no_client_auth()).clone()
             }

@@ -1,6 +1,8 @@
 use std::time::Duration;
 
 use backstop_breaker::BreakerConfig;
+#[cfg(feature = "serde")]
+use backstop_core::kit::duration;
 use backstop_failover::FailoverConfig;
 use backstop_health::HealthConfig;
 use backstop_pace::PaceConfig;
@@ -11,7 +13,7 @@ backstop_core::config! {
     /// The settings of a [`Stack`](crate::Stack).
     pub struct StackConfig {
         /// The limit on all of a call's attempts and waits. Default: 30 s.
-        deadline: Duration ["backstop_core::kit::duration::required"] = Duration::from_secs(30),
+        deadline: Duration ["duration::required"] = Duration::from_secs(30),
         /// The attempt and idle timeouts.
         timeout: TimeoutConfig = TimeoutConfig::default(),
         /// The retry settings. Their `attempts` and `replayable` apply to failover too.

@@ -34,7 +34,10 @@ const METRICS_UPKEEP: Duration = Duration::from_secs(2);
 ///
 /// SIGHUP reloads the file. SIGTERM or Ctrl-C lets requests finish, and a further Ctrl-C does not.
 #[derive(Parser)]
-#[command(version, group = ArgGroup::new("source").args(["config", "check", "demo"]).multiple(true).required(true))]
+#[command(
+    version,
+    group = ArgGroup::new("source").args(["config", "check", "demo"]).multiple(true).required(true)
+)]
 struct Arguments {
     /// The settings, in TOML.
     #[arg(long, value_name = "FILE")]
