@@ -101,7 +101,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let shared = self.shared.clone();
         let pool = &shared.pool;

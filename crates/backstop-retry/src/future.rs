@@ -16,7 +16,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tower_service::Service;
 use tracing::Instrument;
 
-use crate::policy::{Policy, Retries, Situation};
+use crate::{
+    layer::Shared,
+    policy::{Retries, Situation},
+};
 
 /// The body of a response from [`Retry`](crate::Retry).
 pub type RetryBody<B> = Replay<B>;
@@ -41,28 +44,26 @@ pin_project! {
 
 /// What it takes to send a request again.
 struct Resender<S, B, R: Resend<B>> {
-    service: S,
-    policy: Arc<Policy>,
+    shared: Arc<Shared<S>>,
     snapshot: Option<Snapshot<B, R>>,
     sent: Sent,
 }
 
 impl<S: Service<Request<B>> + 'static, B, R: Resend<B>, ResBody> RetryFuture<S, B, R, ResBody> {
-    /// Makes the first attempt through `ready`, and keeps `service` for the others.
+    /// Makes the first attempt through `ready`.
     #[inline(always)]
     pub(crate) fn start(
         ready: &mut S,
         request: Request<B>,
-        service: S,
-        policy: Arc<Policy>,
+        shared: Arc<Shared<S>>,
         snapshot: Option<Snapshot<B, R>>,
     ) -> Self {
         let sent = Sent::new(&request, kit::now());
         let offer = loan::offer::<S>(snapshot.is_some());
         let future = Self {
             first: Some(ready.call(request)),
-            attempts: policy.config.attempts,
-            resender: Some(Resender { service, policy, snapshot, sent }),
+            attempts: shared.policy.config.attempts,
+            resender: Some(Resender { shared, snapshot, sent }),
             rest: None,
         };
         drop(offer);
@@ -117,7 +118,8 @@ where
 
 impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
     async fn carry_on(mut self, mut result: Result<Response<S::Body>, Error>) -> Outcome<S::Body> {
-        if let Some(snapshot) = self.snapshot.as_mut().filter(|_| self.policy.config.replayable) {
+        let (policy, mut service) = (&self.shared.policy, self.shared.spare.lock().clone());
+        if let Some(snapshot) = self.snapshot.as_mut().filter(|_| policy.config.replayable) {
             snapshot.mark_replayable();
         }
         let extensions = self.snapshot.as_ref().map(Snapshot::extensions);
@@ -155,7 +157,7 @@ impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
                 },
             };
             let (delay, mut request) =
-                match (self.policy.decide(&mut retries, &situation), &self.snapshot) {
+                match (policy.decide(&mut retries, &situation), &self.snapshot) {
                     (Ok(delay), Some(snapshot)) => (delay, snapshot.request()),
                     (decision, _) => {
                         let stop = decision.err().unwrap_or(Stop::BodyNotKept);
@@ -164,16 +166,14 @@ impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
                     }
                 };
             tracing::debug!(class = step.verdict.class().as_str(), ?delay, "retrying");
-            if let Err(stop) = effort.during(pause(&mut self.service, delay, deadline)).await {
+            if let Err(stop) = effort.during(pause(&mut service, delay, deadline)).await {
                 return effort.finish(Err(stop));
             }
             self.sent = effort.send(&mut request, None);
             let span =
                 tracing::debug_span!("retry", http.request.resend_count = situation.attempts);
-            result = effort
-                .during(self.service.call(request).instrument(span))
-                .await
-                .map_err(Error::wrap);
+            result =
+                effort.during(service.call(request).instrument(span)).await.map_err(Error::wrap);
         }
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use backstop_core::kit::duration;
 use backstop_core::{
     BoxError, Budget, Cloned, Collected, ConfigError, Error, Resend,
-    kit::{Keeping, ResponseBody},
+    kit::{Keeping, ResponseBody, sync::Mutex},
 };
 use http::{Request, Response};
 use http_body::Body;
@@ -102,11 +102,12 @@ impl<R> RetryLayer<R> {
     }
 }
 
-impl<S, R> Layer<S> for RetryLayer<R> {
+impl<S: Clone, R> Layer<S> for RetryLayer<R> {
     type Service = Retry<S, R>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Retry { inner, policy: self.policy.clone(), resend: PhantomData }
+        let shared = Shared { policy: self.policy.clone(), spare: Mutex::new(inner.clone()) };
+        Retry { inner, shared: Arc::new(shared), resend: PhantomData }
     }
 }
 
@@ -114,8 +115,15 @@ impl<S, R> Layer<S> for RetryLayer<R> {
 #[derive(Clone, Debug)]
 pub struct Retry<S, R = Collected> {
     inner: S,
-    policy: Arc<Policy>,
+    shared: Arc<Shared<S>>,
     resend: PhantomData<fn() -> R>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Shared<S> {
+    pub(crate) policy: Arc<Policy>,
+    /// Cloned only for a resend. The lock spares the service from being `Sync`.
+    pub(crate) spare: Mutex<S>,
 }
 
 impl<S, R, B, ResBody> Service<Request<B>> for Retry<S, R>
@@ -136,21 +144,22 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        self.policy.budget.deposit();
-        let mut keeping = Keeping::new(self.policy.config.max_resend_body);
-        let (service, policy) = (self.inner.clone(), self.policy.clone());
+        let shared = self.shared.clone();
+        shared.policy.budget.deposit();
+        let mut keeping = Keeping::new(shared.policy.config.max_resend_body);
         match keeping.now(&mut request) {
             Poll::Ready(Ok(snapshot)) => {
-                RetryFuture::start(&mut self.inner, request, service, policy, snapshot)
+                RetryFuture::start(&mut self.inner, request, shared, snapshot)
             }
             Poll::Ready(Err(error)) => RetryFuture::boxed(async { Err(error) }),
             Poll::Pending => {
-                let mut ready = mem::replace(&mut self.inner, service.clone());
+                let fresh = self.inner.clone();
+                let mut ready = mem::replace(&mut self.inner, fresh);
                 RetryFuture::boxed(async move {
                     let snapshot = keeping.finish(&mut request).await?;
-                    Self::Future::start(&mut ready, request, service, policy, snapshot).await
+                    Self::Future::start(&mut ready, request, shared, snapshot).await
                 })
             }
         }

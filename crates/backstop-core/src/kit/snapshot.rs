@@ -6,10 +6,10 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use http::{Extensions, Method, Request, Uri, Version, header};
+use http::{Extensions, Method, Request, Version, header};
 use http_body::Body;
 
-use super::{Gather, packed::PackedHeaders};
+use super::{Gather, packed::PackedHead};
 use crate::{Error, Ledger, Replayable, Resend};
 
 /// Where a request that has failed may be sent next.
@@ -46,7 +46,7 @@ impl Keeping {
     /// Takes the snapshot if the body is at hand. If not, go on with [`finish`](Self::finish).
     ///
     /// There is no snapshot of a request whose body cannot be kept.
-    #[inline]
+    #[inline(always)]
     pub fn now<B: Body, R: Resend<B>>(
         &mut self,
         request: &mut Request<B>,
@@ -62,7 +62,7 @@ impl Keeping {
         poll_fn(|cx| self.poll(request, cx)).await
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll<B: Body, R: Resend<B>>(
         &mut self,
         request: &mut Request<B>,
@@ -79,9 +79,8 @@ impl Keeping {
             Some(Snapshot {
                 body: kept?,
                 method: request.method().clone(),
-                uri: request.uri().clone(),
                 version: request.version(),
-                headers: PackedHeaders::new(request.headers()),
+                head: PackedHead::new(request.uri(), request.headers()),
                 extensions: request.extensions().clone(),
             })
         })
@@ -91,9 +90,8 @@ impl Keeping {
 /// A copy of a request.
 pub struct Snapshot<B, R: Resend<B>> {
     method: Method,
-    uri: Uri,
     version: Version,
-    headers: PackedHeaders,
+    head: PackedHead,
     extensions: Extensions,
     body: R::Kept,
 }
@@ -103,9 +101,9 @@ impl<B, R: Resend<B>> Snapshot<B, R> {
     pub fn request(&self) -> Request<B> {
         let mut request = Request::new(R::rebuild(&self.body));
         *request.method_mut() = self.method.clone();
-        *request.uri_mut() = self.uri.clone();
+        *request.uri_mut() = self.head.uri();
         *request.version_mut() = self.version;
-        *request.headers_mut() = self.headers.unpack();
+        *request.headers_mut() = self.head.headers();
         *request.extensions_mut() = self.extensions.clone();
         request
     }
@@ -127,7 +125,7 @@ impl<B, R: Resend<B>> Snapshot<B, R> {
 
     /// Whether the request has an `Idempotency-Key`.
     pub fn has_idempotency_key(&self) -> bool {
-        self.headers.iter().any(|(name, value, _)| name == b"idempotency-key" && !value.is_empty())
+        self.head.has_header("idempotency-key")
     }
 
     /// Where the request may go, given what has happened to it.
