@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use backstop_core::{
     Availability, Budget, CallKind, Route,
-    kit::{self, DEFAULT_ATTEMPTS, Queue, Scope},
+    kit::{self, DEFAULT_ATTEMPTS, Expiry, Queue, Scope},
 };
 use tokio::time::Instant;
 
@@ -197,6 +197,6 @@ impl Pool {
 
     /// The latest that a request which arrives at `now` may wait until.
     pub(crate) fn give_up(&self, now: Instant) -> Instant {
-        Scope::current().or_deadline(kit::after(now, self.config.max_wait))
+        Expiry::at_most(kit::after(now, self.config.max_wait))
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use backstop_core::{
     BoxError, Class, Deadline, Error, HttpService, Resend, Stop, Verdict,
-    kit::{self, Effort, Latitude, Replay, ResponseBody, Scope, Sent, Snapshot, loan},
+    kit::{self, Effort, Expiry, Latitude, Replay, ResponseBody, Scope, Sent, Snapshot, loan},
 };
 use http::{Request, Response};
 use pin_project_lite::pin_project;
@@ -124,8 +124,7 @@ impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
         }
         let extensions = self.snapshot.as_ref().map(Snapshot::extensions);
         let callers = extensions.and_then(|all| all.get()).map(|&Deadline(at)| at);
-        let deadline =
-            Scope::current().expiry.map(|expiry| expiry.at).into_iter().chain(callers).min();
+        let deadline = Expiry::current().map(|expiry| expiry.at).into_iter().chain(callers).min();
         let mut effort = Effort::new(extensions.and_then(|all| all.get()));
         if !self.snapshot.as_ref().is_some_and(Snapshot::is_harmless) {
             effort.put_effects_first();

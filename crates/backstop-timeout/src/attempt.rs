@@ -123,19 +123,19 @@ struct Limits {
 impl Limits {
     /// When the attempt ends, by which clock, and what that says of the endpoint.
     #[inline(always)]
-    fn first(&self, started: Instant, scope: Scope) -> Option<(Instant, ErrorKind, Class)> {
+    fn first(&self, started: Instant) -> Option<(Instant, ErrorKind, Class)> {
         let mut first = self
             .fixed
             .map(|limit| (kit::after(started, limit), ErrorKind::AttemptTimeout, Class::Transient));
         let callers = self.callers.map(|at| Expiry { at, blames_until: None });
-        let expiry = match (scope.expiry, callers) {
+        let expiry = match (Expiry::current(), callers) {
             (Some(outer), Some(callers)) if callers.at < outer.at => callers,
             (Some(expiry), _) | (None, Some(expiry)) => expiry,
             (None, None) => return first,
         };
         let blames = expiry.blames_until.is_some_and(|until| started <= until);
         let (at, kind, blameless) =
-            match self.share.filter(|&share| share < 1.0 && !scope.is_last_chance) {
+            match self.share.filter(|&share| share < 1.0 && !Scope::current().is_last_chance) {
                 Some(share) => {
                     let part = expiry.at.saturating_duration_since(started).mul_f64(share);
                     (kit::after(started, part), ErrorKind::AttemptTimeout, Class::Unsuitable)
@@ -185,7 +185,7 @@ where
             return Poll::Ready(Ok(response.map(|body| IdleBody::new(body, *this.idle, progress))));
         }
         let started = *this.started.get_or_insert_with(Instant::now);
-        let Some((at, kind, class)) = this.limits.first(started, Scope::current()) else {
+        let Some((at, kind, class)) = this.limits.first(started) else {
             return Poll::Pending;
         };
         ready!(this.timer.poll_until(at, cx));

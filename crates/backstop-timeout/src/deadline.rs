@@ -7,7 +7,7 @@ use std::{
 
 use backstop_core::{
     BoxError, Class, ConfigError, Deadline, Error, ErrorKind,
-    kit::{self, Call, Expiry, Scope},
+    kit::{self, Call, Expiry},
 };
 use http::Request;
 use pin_project_lite::pin_project;
@@ -132,10 +132,8 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some(inner) = this.inner.as_mut().as_pin_mut() {
-            let mut scope = Scope::current();
-            let expiry = sooner(*this.expiry, scope.expiry.map(|outer| outer.at));
-            scope.expiry = Some(expiry);
-            let _entered = scope.enter();
+            let expiry = sooner(*this.expiry, Expiry::current().map(|outer| outer.at));
+            let _entered = expiry.enter();
             timer::forget_armed();
             if let Poll::Ready(result) = inner.poll(cx) {
                 return Poll::Ready(result.map_err(Error::wrap));

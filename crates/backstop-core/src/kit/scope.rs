@@ -4,6 +4,7 @@ use tokio::time::Instant;
 
 thread_local! {
     static SCOPE: Cell<Scope> = const { Cell::new(Scope::UNLIMITED) };
+    static EXPIRY: Cell<Option<Expiry>> = const { Cell::new(None) };
 }
 
 /// What outer layers tell inner ones while they poll them.
@@ -13,8 +14,6 @@ thread_local! {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Scope {
-    /// When the whole call must end.
-    pub expiry: Option<Expiry>,
     /// The most attempts that the request's ledger may come to hold.
     pub attempts: Option<u32>,
     /// Whether failover has no other endpoint to try if this attempt fails.
@@ -23,7 +22,7 @@ pub struct Scope {
     pub queues_above: bool,
 }
 
-/// A deadline in force.
+/// When the whole call must end. It reaches inner layers as a [`Scope`] does.
 #[derive(Clone, Copy, Debug)]
 pub struct Expiry {
     /// When it passes.
@@ -34,8 +33,7 @@ pub struct Expiry {
 }
 
 impl Scope {
-    const UNLIMITED: Self =
-        Self { expiry: None, attempts: None, is_last_chance: false, queues_above: false };
+    const UNLIMITED: Self = Self { attempts: None, is_last_chance: false, queues_above: false };
 
     /// The scope of the poll under way.
     #[inline]
@@ -54,15 +52,29 @@ impl Scope {
     pub fn cap(&self, own: Option<u32>) -> Option<u32> {
         self.attempts.into_iter().chain(own).min()
     }
+}
 
-    /// `limit`, or the deadline if that is sooner.
-    pub fn or_deadline(&self, limit: Instant) -> Instant {
-        self.expiry.map_or(limit, |expiry| expiry.at.min(limit))
+impl Expiry {
+    /// The deadline of the poll under way.
+    #[inline]
+    pub fn current() -> Option<Self> {
+        EXPIRY.get()
     }
 
-    /// Whether the deadline has passed.
-    pub fn has_expired(&self) -> bool {
-        self.expiry.is_some_and(|expiry| expiry.at <= Instant::now())
+    /// Makes this the current deadline while the guard lives.
+    #[inline]
+    pub fn enter(self) -> Entered<Option<Self>> {
+        Entered::new(&EXPIRY, Some(self))
+    }
+
+    /// `limit`, or the current deadline if that is sooner.
+    pub fn at_most(limit: Instant) -> Instant {
+        Self::current().map_or(limit, |expiry| expiry.at.min(limit))
+    }
+
+    /// Whether the current deadline has passed.
+    pub fn has_passed() -> bool {
+        Self::current().is_some_and(|expiry| expiry.at <= Instant::now())
     }
 }
 

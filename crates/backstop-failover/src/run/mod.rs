@@ -11,7 +11,9 @@ use std::{
 
 use backstop_core::{
     CallKind, Class, Error, ErrorKind, HttpService, Partition, Resend, Stop, Verdict,
-    kit::{self, Effort, Latitude, Observed, ObservedBody, Outlook, Place, Scope, Snapshot},
+    kit::{
+        self, Effort, Expiry, Latitude, Observed, ObservedBody, Outlook, Place, Scope, Snapshot,
+    },
 };
 use http::{Request, Response};
 use http_body::Body;
@@ -149,13 +151,12 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             }
             _ => {}
         }
-        let scope = Scope::current();
-        let (made, cap) = (self.effort.attempts(), self.shared.pool.cap(&scope));
+        let (made, cap) = (self.effort.attempts(), self.shared.pool.cap(&Scope::current()));
         let is_last_attempt = made > 0 && made + 1 >= cap;
         self.standings.leaves_trials_until = is_last_attempt.then_some(self.give_up);
         if self.has_failed && made >= cap {
             Err(Stop::AttemptsSpent)
-        } else if self.has_failed && scope.has_expired() {
+        } else if self.has_failed && Expiry::has_passed() {
             Err(Stop::WaitTooLong)
         } else {
             Ok(())
