@@ -77,7 +77,7 @@ impl Circuit {
             }
         };
         let is_repeat = ledger.is_some_and(|ledger| circuit.has_counted(ledger));
-        Ok(Permit { circuit, ticket, is_repeat })
+        Ok(Permit { circuit, number: ticket.number, is_trial: ticket.is_trial, is_repeat })
     }
 
     fn has_counted(&self, ledger: &Ledger) -> bool {
@@ -113,12 +113,18 @@ impl Circuit {
 /// A call's right to go through a breaker. It moves from the future into the body.
 pub struct Permit {
     circuit: Lease<Circuit>,
-    ticket: Ticket,
+    // The ticket's fields lie flat, which saves a word in every response.
+    number: u64,
+    is_trial: bool,
     /// One request counts at most once against an endpoint, however often it is resent.
     is_repeat: bool,
 }
 
 impl Permit {
+    fn ticket(&self) -> Ticket {
+        Ticket { number: self.number, is_trial: self.is_trial }
+    }
+
     fn outcome(&self, end: End) -> Outcome {
         let config = &self.circuit.config;
         match end {
@@ -130,7 +136,7 @@ impl Permit {
             {
                 Outcome::Neutral
             }
-            End::Failure(..) if self.is_repeat && !self.ticket.is_trial => Outcome::Neutral,
+            End::Failure(..) if self.is_repeat && !self.is_trial => Outcome::Neutral,
             End::Failure(verdict, _) if verdict.class().blames_endpoint() => Outcome::Failure,
             End::Failure(verdict, _)
                 if verdict.class() == Class::Throttled && config.count_throttled =>
@@ -147,8 +153,8 @@ impl Permit {
 impl Observer for Permit {
     #[inline(always)]
     fn output(&mut self) {
-        if self.ticket.is_trial {
-            self.circuit.machine.lock().release(self.ticket);
+        if self.is_trial {
+            self.circuit.machine.lock().release(self.ticket());
         }
     }
 
@@ -156,14 +162,14 @@ impl Observer for Permit {
     fn end(self, end: End) {
         let changes_nothing = matches!(end, End::Success | End::Abandoned)
             && !self.circuit.needs_successes.load(Relaxed);
-        if self.ticket.is_trial || !changes_nothing {
-            self.circuit.record(self.ticket, self.outcome(end));
+        if self.is_trial || !changes_nothing {
+            self.circuit.record(self.ticket(), self.outcome(end));
         }
     }
 }
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").field("ticket", &self.ticket).finish_non_exhaustive()
+        f.debug_struct("Permit").field("ticket", &self.ticket()).finish_non_exhaustive()
     }
 }

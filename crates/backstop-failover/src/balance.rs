@@ -1,11 +1,10 @@
 //! Chooses among endpoints of equal priority.
 
-use std::{
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use backstop_core::kit;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 /// How endpoints of equal priority share the load.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,8 +74,13 @@ const MAX_BENCH_DOUBLINGS: u32 = 7;
 #[derive(Debug)]
 pub(crate) struct Load {
     weight: f64,
+    epoch: Instant,
     state: Mutex<LoadState>,
 }
+
+/// When a call began, in microseconds that wrap every 71 minutes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stamp(u32);
 
 #[derive(Clone, Copy, Debug, Default)]
 struct LoadState {
@@ -88,7 +92,7 @@ struct LoadState {
 
 impl Load {
     pub(crate) fn new(weight: u32) -> Self {
-        Self { weight: weight.into(), state: Mutex::default() }
+        Self { weight: weight.into(), epoch: Instant::now(), state: Mutex::default() }
     }
 
     /// Whether this endpoint should get the call, and not `rival`.
@@ -113,12 +117,18 @@ impl Load {
         wins
     }
 
-    pub(crate) fn begin(&self) {
-        self.state.lock().in_flight += 1;
+    fn stamp(&self) -> Stamp {
+        Stamp(kit::now().saturating_duration_since(self.epoch).as_micros() as u32)
     }
 
-    pub(crate) fn output(&self, latency: Duration) {
-        let (mut state, latency) = (self.state.lock(), latency.as_secs_f64());
+    pub(crate) fn begin(&self) -> Stamp {
+        self.state.lock().in_flight += 1;
+        self.stamp()
+    }
+
+    pub(crate) fn output(&self, started: Stamp) {
+        let latency = f64::from(self.stamp().0.wrapping_sub(started.0)) / 1e6;
+        let mut state = self.state.lock();
         state.latency =
             Some(state.latency.map_or(latency, |mean| mean + SMOOTHING * (latency - mean)));
     }

@@ -4,13 +4,13 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use backstop_core::{
     Class, Gate, SERVED_BY,
-    kit::{self, End, Observer},
+    kit::{End, Observer},
 };
 use http::{HeaderValue, Response};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::balance::Load;
+use crate::balance::{Load, Stamp};
 
 /// No canary goes to a degraded endpoint this soon after a bad call.
 const CANARY_PAUSE: Duration = Duration::from_millis(500);
@@ -29,7 +29,8 @@ pub(crate) struct Member {
 
 #[derive(Debug, Default)]
 struct Canaries {
-    latest: u64,
+    /// It wraps, which at worst lets one canary go early.
+    latest: u8,
     is_out: bool,
     passes: u32,
 }
@@ -52,7 +53,7 @@ impl Member {
         if is_paused || canaries.is_out && canaries.passes <= CANARY_PASSES {
             return None;
         }
-        *canaries = Canaries { latest: canaries.latest + 1, is_out: true, passes: 0 };
+        *canaries = Canaries { latest: canaries.latest.wrapping_add(1), is_out: true, passes: 0 };
         Some(Booking::new(self, Some(canaries.latest)))
     }
 
@@ -72,26 +73,25 @@ impl Member {
 
 /// A call's use of an endpoint of a [`Failover`](crate::Failover). It moves from the future into
 /// the body.
+// Kept to two words, since it is moved with the response through every layer above.
 pub struct Booking {
     member: Arc<Member>,
-    started: Instant,
-    canary: Option<u64>,
+    started: Stamp,
+    canary: Option<u8>,
     failed: Option<bool>,
 }
 
 impl Booking {
-    fn new(member: &Arc<Member>, canary: Option<u64>) -> Self {
-        if let Some(load) = &member.load {
-            load.begin();
-        }
-        Self { member: member.clone(), started: kit::now(), canary, failed: None }
+    fn new(member: &Arc<Member>, canary: Option<u8>) -> Self {
+        let started = member.load.as_ref().map(Load::begin).unwrap_or_default();
+        Self { member: member.clone(), started, canary, failed: None }
     }
 }
 
 impl Observer for Booking {
     fn output(&mut self) {
         if let Some(load) = &self.member.load {
-            load.output(self.started.elapsed());
+            load.output(self.started);
         }
     }
 
