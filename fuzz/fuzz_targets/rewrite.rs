@@ -97,7 +97,9 @@ impl<'a> Visitor<'a> for Fields<'a> {
 
     fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
         let mut fields = Vec::new();
-        while let Some((key, value)) = map.next_entry::<_, &RawValue>()? {
+        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            // A key with half a surrogate pair is left to the provider too.
+            let key = serde_json::from_str(key.get()).unwrap_or_default();
             let start = value.get().as_ptr().addr() - self.0.as_ptr().addr();
             fields.push((key, start..start + value.get().len()));
         }

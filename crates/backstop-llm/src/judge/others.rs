@@ -1,48 +1,61 @@
 //! Embeddings, and Gemini's, Bedrock's and Ollama's own APIs.
 
 use backstop_validate::Signal;
-use serde::Deserialize;
 
 use super::answer::{Answer, Fault, NOT_JSON, check_error};
-use crate::json::Json;
+use crate::json::{Cursor, Json};
 
-/// A type of its own, so that megabytes of numbers are passed over only once.
-#[derive(Default, Deserialize)]
-#[serde(default)]
+/// What one pass over megabytes of numbers finds.
+#[derive(Default)]
 struct Embeddings<'a> {
-    #[serde(borrow)]
-    data: Option<Vec<Embedding<'a>>>,
+    items: usize,
+    vectors: usize,
     model: Json<'a>,
     usage: Json<'a>,
     error: Json<'a>,
     object: Json<'a>,
 }
 
-#[derive(Deserialize)]
-struct Embedding<'a> {
-    #[serde(borrow)]
-    embedding: Json<'a>,
+impl<'a> Embeddings<'a> {
+    fn read(&mut self, body: &mut Cursor<'a>) -> Option<()> {
+        // llama.cpp's `/embeddings` gives the bare list.
+        if body.is_at_array() {
+            return self.read_list(body);
+        }
+        body.fields(|key, field| {
+            let slot = match key {
+                "data" if field.is_at_array() => return self.read_list(field),
+                "model" => &mut self.model,
+                "usage" => &mut self.usage,
+                "error" => &mut self.error,
+                "object" => &mut self.object,
+                _ => &mut Json::default(),
+            };
+            field.value().map(|value| *slot = value)
+        })
+    }
+
+    fn read_list(&mut self, list: &mut Cursor<'a>) -> Option<()> {
+        list.items(|item| {
+            let mut has_vector = false;
+            item.fields(|key, field| {
+                field.value().map(|value| has_vector |= key == "embedding" && is_vector(value))
+            })?;
+            self.items += 1;
+            self.vectors += usize::from(has_vector);
+            Some(())
+        })
+    }
 }
 
 /// Returns the model that the answer names.
 pub(super) fn embeddings<'a>(answer: &mut Answer, body: &'a [u8]) -> Result<Json<'a>, Fault> {
     const NO_VECTOR: Fault = Fault::Invalid("the answer lacks a vector");
-    let list = match body.trim_ascii_start().first() {
-        // llama.cpp's `/embeddings` gives the bare list.
-        Some(b'[') => {
-            serde_json::from_slice(body).map(|data| Embeddings { data, ..Embeddings::default() })
-        }
-        _ => serde_json::from_slice(body),
-    };
-    let list = list.map_err(|_| NO_VECTOR)?;
+    let (mut list, text) = (Embeddings::default(), str::from_utf8(body).map_err(|_| NO_VECTOR)?);
+    Cursor::read_all(text, |body| list.read(body)).ok_or(NO_VECTOR)?;
     answer.usage.read(list.usage);
     check_error(list.error, list.object)?;
-    let data = list.data.unwrap_or_default();
-    if !data.is_empty() && data.iter().all(|item| is_vector(item.embedding)) {
-        Ok(list.model)
-    } else {
-        Err(NO_VECTOR)
-    }
+    if list.items > 0 && list.vectors == list.items { Ok(list.model) } else { Err(NO_VECTOR) }
 }
 
 /// A model that fails numerically gives NaNs, which are written as nulls.

@@ -9,6 +9,7 @@ use backstop_core::{CallKind, Error, Partition, Replayable, Weight};
 use bytes::Bytes;
 use http::{Extensions, Method, Request};
 use percent_encoding::percent_decode_str;
+use serde::de::IgnoredAny;
 
 pub(crate) use self::{
     prompt::escapes,
@@ -133,13 +134,7 @@ impl Analysis {
             }
             prompt_bytes += prompt::survey(value, self);
         });
-        scanned.map_err(|error| {
-            // The message for a value of the wrong type would quote it.
-            Error::bad_request(match error.is_data() {
-                true => "its body is not a JSON object".to_owned(),
-                false => format!("its body is not valid JSON: {error}"),
-            })
-        })?;
+        scanned.ok_or_else(|| Error::bad_request(why_unfit(body)))?;
         if self.model_spans.len().max(self.prompt_spans.len()) > MAX_REPEATS {
             return Err(Error::bad_request("its body repeats a field over 1024 times"));
         }
@@ -209,6 +204,15 @@ impl Analysis {
             memchr::memmem::find(&text.to_ascii_lowercase(), phrase.as_bytes()).is_some()
         };
         self.head_may_have_phrase || says(&self.body) || prompt::escapes(&self.body).hide_letters
+    }
+}
+
+/// Why a body is not a JSON object, in words that quote none of it.
+fn why_unfit(body: &[u8]) -> String {
+    match str::from_utf8(body).map(serde_json::from_str::<IgnoredAny>) {
+        Ok(Ok(_)) => "its body is not a JSON object".to_owned(),
+        Ok(Err(error)) => format!("its body is not valid JSON: {error}"),
+        Err(error) => format!("its body is not valid JSON: {error}"),
     }
 }
 

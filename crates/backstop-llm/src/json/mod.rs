@@ -1,12 +1,12 @@
 //! Reads JSON lazily, as slices of the text, and forgives a value of an unexpected type.
 
+mod cursor;
+
 use std::{borrow::Cow, fmt, ops::Range};
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, SeqAccess, Visitor},
-};
-use serde_json::value::RawValue;
+use serde::{Deserializer, de::Visitor};
+
+pub(crate) use self::cursor::Cursor;
 
 /// The text of one well-formed value, or nothing where a field is missing.
 #[derive(Clone, Copy, Default)]
@@ -14,35 +14,24 @@ pub(crate) struct Json<'a>(&'a str);
 
 impl<'a> Json<'a> {
     /// Checks that `text` is one JSON object, and shows `visit` each of its fields.
-    pub(crate) fn scan(
-        text: &'a [u8],
-        visit: impl FnMut(&str, Json<'a>),
-    ) -> serde_json::Result<()> {
-        let mut reader = serde_json::Deserializer::from_slice(text);
-        reader.deserialize_map(Fields(visit))?;
-        reader.end()
+    pub(crate) fn scan(text: &'a [u8], visit: impl FnMut(&str, Json<'a>)) -> Option<()> {
+        visit_fields(str::from_utf8(text).ok()?, visit)
     }
 
     /// Like [`pick`](Self::pick), for a text that is yet to be checked.
     pub(crate) fn pick_from<const N: usize>(text: &'a [u8], keys: [&str; N]) -> Option<[Self; N]> {
-        let mut values = [Self::default(); N];
-        let keep = |key: &str, value| {
-            if let Some(index) = keys.iter().position(|&wanted| wanted == key) {
-                values[index] = value;
-            }
-        };
-        Self::scan(text, keep).ok().map(|()| values)
+        pick_fields(str::from_utf8(text).ok()?, keys)
     }
 
     /// The whole of `text`, or nothing if it is not JSON.
     pub(crate) fn parse(text: &'a [u8]) -> Self {
-        serde_json::from_slice(text).unwrap_or_default()
+        Cursor::read_all(str::from_utf8(text).unwrap_or_default(), Cursor::value)
+            .unwrap_or_default()
     }
 
     /// The values of these fields, in one pass.
     pub(crate) fn pick<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
-        let picked = self.is_object().then(|| Self::pick_from(self.as_bytes(), keys));
-        picked.flatten().unwrap_or([Self::default(); N])
+        pick_fields(self.0, keys).unwrap_or([Self::default(); N])
     }
 
     pub(crate) fn get(self, key: &str) -> Self {
@@ -50,16 +39,13 @@ impl<'a> Json<'a> {
     }
 
     pub(crate) fn for_each_field(self, visit: impl FnMut(&str, Json<'a>)) {
-        if self.is_object() {
-            let _key_is_not_unicode = Self::scan(self.as_bytes(), visit);
-        }
+        let _is_object = visit_fields(self.0, visit);
     }
 
     /// Visits an array's items. Any other value but null stands for an array of itself.
     pub(crate) fn for_each(self, mut visit: impl FnMut(Json<'a>)) {
         if self.is_array() {
-            let _well_formed =
-                serde_json::Deserializer::from_str(self.0).deserialize_seq(Items(visit));
+            Cursor::read_all(self.0, |array| array.items(|item| item.value().map(&mut visit)));
         } else if self.is_set() {
             visit(self);
         }
@@ -128,47 +114,20 @@ impl<'a> Json<'a> {
     }
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Json<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        <&RawValue>::deserialize(deserializer).map(|raw| Self(raw.get()))
-    }
+fn visit_fields<'a>(text: &'a str, mut visit: impl FnMut(&str, Json<'a>)) -> Option<()> {
+    Cursor::read_all(text, |object| {
+        object.fields(|key, field| field.value().map(|value| visit(key, value)))
+    })
 }
 
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-struct Fields<F>(F);
-
-impl<'a, F: FnMut(&str, Json<'a>)> Visitor<'a> for Fields<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
-        while let Some((Key(key), value)) = map.next_entry()? {
-            (self.0)(&key, value);
+fn pick_fields<'a, const N: usize>(text: &'a str, keys: [&str; N]) -> Option<[Json<'a>; N]> {
+    let mut values = [Json::default(); N];
+    visit_fields(text, |key, value| {
+        if let Some(index) = keys.iter().position(|&wanted| wanted == key) {
+            values[index] = value;
         }
-        Ok(())
-    }
-}
-
-struct Items<F>(F);
-
-impl<'a, F: FnMut(Json<'a>)> Visitor<'a> for Items<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_seq<S: SeqAccess<'a>>(mut self, mut items: S) -> Result<(), S::Error> {
-        while let Some(item) = items.next_element()? {
-            (self.0)(item);
-        }
-        Ok(())
-    }
+    })?;
+    Some(values)
 }
 
 struct Lossy;
