@@ -90,6 +90,28 @@ async fn a_resend_is_identical() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_resend_keeps_a_uri_of_any_form() {
+    let long = format!("http://a/{}", "x".repeat(65_000));
+    for uri in [
+        "/",
+        "*",
+        "/path?query",
+        "a.example:443",
+        "http://a",
+        "http://a?query",
+        "http://a#fragment",
+        "HTTPS://user:word@[::1]:8443/é/%2F{}?a=\u{20ac}&b",
+        "unix+http://socket/",
+        &long,
+    ] {
+        let fake = fails_once(Reply::status(503));
+        send(exact(), &fake, put().uri(uri).body("".into()).unwrap()).await.unwrap();
+        let [first, second] = &fake.calls()[..] else { panic!("expected two calls") };
+        assert_eq!(first.uri.to_string(), second.uri.to_string());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_5_mib_body_is_resent_by_default() {
     let (fake, body) = (fails_once(Reply::refuse()), Bytes::from(vec![b'x'; 5 << 20]));
     send(exact(), &fake, put().body(body.clone().into()).unwrap()).await.unwrap();
