@@ -122,10 +122,15 @@ impl Case {
 fn meaning(api: Api, event: &Value) -> (bool, bool) {
     let says = |value: &Value| value.as_str().is_some_and(|text| !text.trim().is_empty());
     let has_error = |holder: &Value| {
-        says(&holder["error"]) || holder["error"].as_object().is_some_and(|error| !error.is_empty())
+        let error = &holder["error"];
+        says(error) || error.as_object().is_some_and(|fields| fields.values().any(says))
     };
     let ends = |choices: &Value, reason: &str| match choices.as_array().map(Vec::as_slice) {
-        Some([only]) => only["index"].as_u64().unwrap_or(0) == 0 && says(&only[reason]),
+        Some([only]) => {
+            let is_placeholder =
+                matches!(only[reason].as_str(), Some("null" | "FINISH_REASON_UNSPECIFIED"));
+            only["index"].as_u64().unwrap_or(0) == 0 && says(&only[reason]) && !is_placeholder
+        }
         _ => false,
     };
     let kind = event["type"].as_str().unwrap_or_default();

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use backstop::Stack;
-use backstop_test::{Call, Reply};
+use backstop::{Endpoint, Stack};
+use backstop_test::{Call, Fake, Reply};
 use fastrand::Rng;
 use tokio::{
     task::JoinSet,
@@ -103,4 +103,17 @@ async fn with_hedging_no_request_waits_out_a_hang() {
     let log = drive(Pair::builder().hedge(true).build(pair.hosts()).unwrap(), 40, 20).await;
     assert_eq!(log.slower_than(0.35), 0);
     assert_eq!(pair.a.count() + pair.b.count() - log.0.len(), pair.a.abandoned());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_that_runs_out_of_time_is_not_held_against_its_endpoint() {
+    for (size, errors) in [(1 << 10, 1), (40 << 20, 0)] {
+        let mute = Fake::new("a").always(Reply::hang());
+        let stack =
+            Stack::builder().endpoint(Endpoint::named("a")).attempts(1).build(mute).unwrap();
+        let upload = http::Request::put("/file").body(http_body_util::Full::from(vec![0; size]));
+        let error = stack.send(upload.unwrap()).await.unwrap_err();
+        assert_eq!(error.kind(), backstop::ErrorKind::AttemptTimeout);
+        assert_eq!(stack.handle().health().endpoints()[0].errors, errors);
+    }
 }

@@ -36,7 +36,7 @@ pub use config::ConfigError;
 pub use error::{BoxError, Error, ErrorKind};
 pub use gate::{Availability, Change, CircuitState, Doubt, Gate, Gates, Reason};
 pub use ledger::{Attempt, Ledger, Stop};
-pub use marks::{CallKind, Deadline, Partition, Replayable, SERVED_BY, Weight, served_by};
+pub use marks::{CallKind, Deadline, Partition, Replayable, SERVED_BY, Upload, Weight, served_by};
 pub use progress::Progress;
 pub use resend::{Cloned, Collected, Resend};
 pub use route::Route;

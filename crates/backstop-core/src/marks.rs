@@ -12,6 +12,12 @@ use crate::kit::after;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Replayable;
 
+/// Marks a request whose body is read while it is sent. Its caller may be the slow one, so no
+/// endpoint is blamed for the time that it takes. Retry and failover mark a body that they pass on
+/// unread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Upload;
+
 /// A caller's own deadline for one request. Its expiry is never held against an endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deadline(pub Instant);

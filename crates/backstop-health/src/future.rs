@@ -1,15 +1,16 @@
 use std::{
-    fmt,
+    error::Error as _,
+    fmt, io, iter,
     pin::Pin,
     task::{Context, Poll},
     time::Duration,
 };
 
 use backstop_core::{
-    BoxError, CallKind, Class, Error,
+    BoxError, CallKind, Class, Error, ErrorKind,
     kit::{self, End, Lease, Observed, ObservedBody, Observer, ResponseBody},
 };
-use http::Response;
+use http::{Response, StatusCode};
 use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
 
@@ -22,16 +23,17 @@ pub type HealthBody<B> = ObservedBody<B, Watcher>;
 pub struct Watcher {
     record: Lease<Record>,
     call: Call,
-    /// The endpoint's patience when the call was sent.
-    patience: Option<Duration>,
+    /// The endpoint's patience when the call was sent. With none, it is never overdue.
+    pub(crate) patience: Option<Duration>,
     latency: Option<Duration>,
+    failure: Option<Box<str>>,
 }
 
 impl Watcher {
     #[inline]
     pub(crate) fn new(record: Lease<Record>, kind: CallKind, is_repeat: bool) -> Self {
         let call = record.tracker.lock().begin(kind, is_repeat, kit::now());
-        Self { patience: record.gate.patience(kind), record, call, latency: None }
+        Self { patience: record.gate.patience(kind), record, call, latency: None, failure: None }
     }
 
     /// The first calls to finish are the quick ones, so patience that has grown since applies too.
@@ -57,6 +59,11 @@ impl Observer for Watcher {
         self.latency = Some(self.call.started.elapsed());
     }
 
+    #[cold]
+    fn failure(&mut self, what: Result<StatusCode, &Error>) {
+        self.failure = Some(describe(what).into());
+    }
+
     fn end(mut self, end: End) {
         let now = Instant::now();
         if end == End::Dropped {
@@ -68,6 +75,11 @@ impl Observer for Watcher {
         match (end, self.latency) {
             (End::Success, Some(latency)) => tracker.succeeded(&mut self.call, latency, now),
             (End::Failure(verdict, _), _) if verdict.class().blames_endpoint() => {
+                let words = self
+                    .failure
+                    .take()
+                    .unwrap_or_else(|| ErrorKind::BrokenStream.to_string().into());
+                tracker.last_error = Some((words, now));
                 tracker.failed(&mut self.call, now)
             }
             (End::Failure(verdict, _), _) if verdict.class() == Class::Throttled => {
@@ -76,6 +88,19 @@ impl Observer for Watcher {
             _ => {}
         }
         tracker.leave();
+    }
+}
+
+/// Of an error's sources only an I/O error's kind is told, since their words may hold a secret.
+fn describe(failure: Result<StatusCode, &Error>) -> String {
+    let error = match failure {
+        Ok(status) => return format!("status {}", status.as_u16()),
+        Err(error) => error,
+    };
+    let mut sources = iter::successors(error.source(), |&source| source.source());
+    match sources.find_map(|source| source.downcast_ref::<io::Error>()) {
+        Some(cause) if cause.kind() != io::ErrorKind::Other => format!("{error}: {}", cause.kind()),
+        _ => error.to_string(),
     }
 }
 

@@ -109,7 +109,10 @@ impl Incidents {
         }
         let run = fresh.peak_run.map_or(0, |(run, _)| run);
         if config.consecutive_failures > 0 && run >= config.consecutive_failures {
-            return Some((Cause::ConsecutiveFailures, format!("{run} requests failed in a row")));
+            return Some((
+                Cause::ConsecutiveFailures,
+                health.with_last_error(format!("{run} requests failed in a row")),
+            ));
         }
 
         let cause = self.firing().map(|alert| alert.cause);

@@ -7,7 +7,7 @@ use std::{
 #[cfg(feature = "serde")]
 use backstop_core::kit::duration;
 use backstop_core::{
-    BoxError, CallKind, ConfigError, Error, Gates, HttpService, Ledger,
+    BoxError, CallKind, ConfigError, Error, Gates, HttpService, Ledger, Upload,
     kit::{ResponseBody, Table},
 };
 use http::{Request, Response};
@@ -180,8 +180,11 @@ where
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let is_repeat = request.extensions().get().is_some_and(Ledger::has_blamed_destination);
-        let watcher =
+        let mut watcher =
             Watcher::new(self.records.lease(request.uri()), CallKind::of(&request), is_repeat);
+        if request.extensions().get::<Upload>().is_some() {
+            watcher.patience = None;
+        }
         HealthFuture::new(self.inner.call(request), watcher)
     }
 }

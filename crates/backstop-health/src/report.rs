@@ -73,8 +73,26 @@ pub struct EndpointHealth {
         serde(rename = "last_success_ms", serialize_with = "crate::millis::span")
     )]
     pub last_success: Option<Duration>,
+    /// The time since the last call that failed through the endpoint's fault.
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "last_failure_ms", serialize_with = "crate::millis::span")
+    )]
+    pub last_failure: Option<Duration>,
+    /// What went wrong then, in words that quote nothing.
+    pub last_error: Option<String>,
     /// How the last probe went.
     pub last_probe: Option<ProbeResult>,
+}
+
+impl EndpointHealth {
+    /// `words`, and then what went wrong last, if nothing has gone right since.
+    pub(crate) fn with_last_error(&self, words: String) -> String {
+        match self.last_error.as_ref().filter(|_| self.consecutive_failures > 0) {
+            Some(error) => format!("{words} ({error})"),
+            None => words,
+        }
+    }
 }
 
 #[cfg(feature = "serde")]

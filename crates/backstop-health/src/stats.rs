@@ -98,10 +98,10 @@ impl Record {
             tracker.consecutive_failures,
             tracker.config.unhealthy_after,
         );
-        let health = EndpointHealth {
+        let mut health = EndpointHealth {
             name: self.gate.name().to_string(),
             status,
-            reason,
+            reason: None,
             back_in,
             availability,
             circuit: self.gate.circuit(),
@@ -113,8 +113,11 @@ impl Record {
             latency: tracker.latency,
             consecutive_failures: tracker.consecutive_failures,
             last_success: tracker.last_success.map(|at| at.elapsed()),
+            last_failure: tracker.last_error.as_ref().map(|(_, at)| at.elapsed()),
+            last_error: tracker.last_error.as_ref().map(|(words, _)| words.to_string()),
             last_probe: tracker.last_probe,
         };
+        health.reason = reason.map(|words| health.with_last_error(words));
         (health, tracker.counts)
     }
 

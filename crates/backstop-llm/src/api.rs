@@ -126,6 +126,7 @@ const COLLECTIONS: &[&str] = &[
     "files",
     "fine_tuning",
     "responses",
+    "sessions",
     "threads",
     "uploads",
     "vector_stores",
@@ -135,11 +136,10 @@ const COLLECTIONS: &[&str] = &[
 impl Operation {
     pub(crate) fn of<B>(request: &Request<B>) -> Self {
         let path = request.uri().path().trim_end_matches('/');
-        // A thread's `/messages` is not Anthropic's: it appends.
         if request.method() == Method::POST
             && let Some(&(_, purpose, dialect, api)) =
                 INFERENCE.iter().find(|row| path.ends_with(row.0))
-            && !path.contains("/threads/")
+            && !appends_message(path)
         {
             return Self { purpose, dialect, api };
         }
@@ -189,6 +189,16 @@ impl Operation {
         };
         (start < end).then_some(start..end)
     }
+}
+
+/// Whether it is the `/messages` of one of a collection, such as a thread, and so not Anthropic's.
+fn appends_message(path: &str) -> bool {
+    let mut segments = path.strip_suffix("/messages").unwrap_or_default().rsplit('/');
+    let is_version = |id: &str| id.starts_with("v1");
+    segments
+        .next()
+        .zip(segments.next())
+        .is_some_and(|(id, collection)| collection.ends_with('s') && !is_version(id))
 }
 
 /// The segments of a path that may be the ids of objects.

@@ -64,9 +64,8 @@ impl Chain {
     }
 
     pub(crate) fn build(mut self, providers: &Providers) -> Result<Arc<Self>, ConfigError> {
-        for name in self.endpoints.iter().chain(self.models.keys()) {
-            providers.named(name)?;
-        }
+        self.endpoints.iter().try_for_each(|name| providers.named("endpoints", name).map(drop))?;
+        self.models.keys().try_for_each(|name| providers.named("models", name).map(drop))?;
         let is_distinct =
             self.endpoints.iter().collect::<BTreeSet<_>>().len() == self.endpoints.len();
         ConfigError::ensure(

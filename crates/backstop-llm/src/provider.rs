@@ -228,12 +228,9 @@ impl Provider {
         self.ensure(!is_blank, "key", "is empty")?;
         self.ensure(self.model.as_deref() != Some(""), "model", "must not be empty")?;
         self.ensure(self.context_tokens != Some(0), "context_tokens", "must be at least 1")?;
-        let mut prices = self.price.iter().chain(self.model_prices.values());
-        self.ensure(
-            prices.all(Price::is_sensible),
-            "price",
-            "must be a number that is not negative",
-        )?;
+        let problem = "must be a number that is not negative";
+        self.ensure(self.price.iter().all(Price::is_sensible), "price", problem)?;
+        self.ensure(self.model_prices.values().all(Price::is_sensible), "model_prices", problem)?;
         let can_probe = self.probe != Probe::Completion || self.model.is_some();
         self.ensure(can_probe, "probe", "can be a completion only if `model` is set")?;
         Ok(url)

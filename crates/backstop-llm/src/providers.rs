@@ -3,7 +3,7 @@ use std::{
     fmt,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -35,6 +35,8 @@ pub(crate) struct Upstream {
     /// Whether it is one of several, so that it matters who made an object.
     pub(crate) has_siblings: bool,
     is_openai: bool,
+    /// A hash of the path and query at which it last answered a chat, or 0.
+    pub(crate) proven_target: AtomicU64,
     pub(crate) memory: Arc<Memory>,
 }
 
@@ -85,6 +87,7 @@ impl Providers {
             let known = earlier.and_then(|earlier| earlier.get(&provider.name));
             set.upstreams.push(Arc::new(Upstream {
                 has_siblings,
+                proven_target: AtomicU64::default(),
                 is_openai: host.ends_with("api.openai.com") || provider.auth == Some(Auth::ApiKey),
                 memory: known.map(|known| known.memory.clone()).unwrap_or_default(),
                 provider,
@@ -105,7 +108,7 @@ impl Providers {
 
     /// The layer that goes around the client of the endpoint with this name.
     pub fn adapt(&self, name: &str) -> Result<AdaptLayer, ConfigError> {
-        self.named(name).cloned().map(AdaptLayer::new)
+        self.named("endpoints", name).cloned().map(AdaptLayer::new)
     }
 
     /// What has been spent so far.
@@ -117,9 +120,13 @@ impl Providers {
         self.0.upstreams.iter().map(|upstream| &**upstream)
     }
 
-    pub(crate) fn named(&self, name: &str) -> Result<&Arc<Upstream>, ConfigError> {
+    pub(crate) fn named(
+        &self,
+        setting: &'static str,
+        name: &str,
+    ) -> Result<&Arc<Upstream>, ConfigError> {
         self.get(name).ok_or_else(|| {
-            ConfigError::new("endpoints", format!("names {name:?}, which is no endpoint"))
+            ConfigError::new(setting, format!("names {name:?}, which is no endpoint"))
         })
     }
 

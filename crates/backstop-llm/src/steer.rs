@@ -63,12 +63,11 @@ impl SteerLayer {
             Some(start) => (&mut map.families, start),
             None => (&mut map.routes, model),
         };
-        let is_name = !model.is_empty() && !name.contains('*');
-        ConfigError::ensure(
-            is_name,
-            "routes",
-            "must be named for a model, with `*` only at the end",
-        )?;
+        if model.is_empty() || name.contains('*') {
+            let problem =
+                format!("has {model:?}; a route is named for a model, with `*` only at the end");
+            return Err(ConfigError::new("routes", problem));
+        }
         let earlier = routes.insert(name.to_owned(), chain.build(&map.providers)?);
         ConfigError::ensure(earlier.is_none(), "routes", "must not name a model twice")?;
         Ok(self)

@@ -7,7 +7,7 @@ use std::{
 #[cfg(feature = "serde")]
 use backstop_core::kit::duration;
 use backstop_core::{
-    BoxError, CallKind, Class, ConfigError, Deadline, Error, ErrorKind,
+    BoxError, CallKind, Class, ConfigError, Deadline, Error, ErrorKind, Upload,
     kit::{self, Expiry, ResponseBody, Scope},
 };
 use http::{Request, Response};
@@ -29,6 +29,8 @@ backstop_core::config! {
         /// Limits an attempt to this share of the time until the deadline, unless failover has
         /// nowhere else to go. Default: none.
         attempt_share: Option<f64> = None,
+        /// The most time that `attempt_share` gives a stream. Default: none.
+        max_stream_share: Option<Duration> ["duration::optional"] = None,
         /// The limit on each gap in a body's output. Default: 30 s.
         idle: Option<Duration> ["duration::optional"] = Some(Duration::from_secs(30)),
     }
@@ -40,6 +42,7 @@ impl TimeoutConfig {
         for (name, limit) in [
             ("attempt", self.attempt),
             ("stream_attempt", self.stream_attempt),
+            ("max_stream_share", self.max_stream_share),
             ("idle", self.idle),
         ] {
             ConfigError::ensure(limit != Some(Duration::ZERO), name, "must be above zero")?;
@@ -97,14 +100,22 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (fixed, share) = match self.config.stream_attempt {
-            Some(limit) if CallKind::of(&request) == CallKind::Stream => (Some(limit), None),
-            _ => (self.config.attempt, self.config.attempt_share),
+        let TimeoutConfig { attempt, stream_attempt, attempt_share, max_stream_share, .. } =
+            self.config;
+        let is_stream = CallKind::of(&request) == CallKind::Stream;
+        let (fixed, share) = match stream_attempt {
+            Some(limit) if is_stream => (Some(limit), None),
+            _ => (
+                attempt,
+                attempt_share
+                    .map(|part| Share { part, most: max_stream_share.filter(|_| is_stream) }),
+            ),
         };
         let callers = request.extensions().get().map(|&Deadline(at)| at);
+        let is_upload = request.extensions().get::<Upload>().is_some();
         let is_in_time = callers.is_none_or(|at| kit::now() < at);
         TimeoutFuture {
-            limits: Limits { fixed, share, callers },
+            limits: Limits { fixed, share, callers, is_upload },
             started: None,
             idle: self.config.idle,
             inner: if is_in_time { Some(self.inner.call(request)) } else { None },
@@ -116,28 +127,36 @@ where
 #[derive(Debug)]
 struct Limits {
     fixed: Option<Duration>,
-    share: Option<f64>,
+    share: Option<Share>,
     callers: Option<Instant>,
+    is_upload: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Share {
+    part: f64,
+    most: Option<Duration>,
 }
 
 impl Limits {
     /// When the attempt ends, by which clock, and what that says of the endpoint.
     #[inline(always)]
     fn first(&self, started: Instant) -> Option<(Instant, ErrorKind, Class)> {
-        let mut first = self
-            .fixed
-            .map(|limit| (kit::after(started, limit), ErrorKind::AttemptTimeout, Class::Transient));
+        let class = if self.is_upload { Class::Unsuitable } else { Class::Transient };
+        let mut first =
+            self.fixed.map(|limit| (kit::after(started, limit), ErrorKind::AttemptTimeout, class));
         let callers = self.callers.map(|at| Expiry { at, blames_until: None });
         let expiry = match (Expiry::current(), callers) {
             (Some(outer), Some(callers)) if callers.at < outer.at => callers,
             (Some(expiry), _) | (None, Some(expiry)) => expiry,
             (None, None) => return first,
         };
-        let blames = expiry.blames_until.is_some_and(|until| started <= until);
+        let blames = !self.is_upload && expiry.blames_until.is_some_and(|until| started <= until);
         let (at, kind, blameless) =
-            match self.share.filter(|&share| share < 1.0 && !Scope::current().is_last_chance) {
+            match self.share.filter(|share| share.part < 1.0 && !Scope::current().is_last_chance) {
                 Some(share) => {
-                    let part = expiry.at.saturating_duration_since(started).mul_f64(share);
+                    let part = expiry.at.saturating_duration_since(started).mul_f64(share.part);
+                    let part = share.most.map_or(part, |most| part.min(most));
                     (kit::after(started, part), ErrorKind::AttemptTimeout, Class::Unsuitable)
                 }
                 None => (expiry.at, ErrorKind::Deadline, Class::CallerError),

@@ -38,15 +38,10 @@ impl Format {
     }
 }
 
-/// Whether a body that begins with `start` is server-sent events, once there is enough to tell.
-pub(crate) fn begins_as_sse(start: &[u8]) -> Option<bool> {
-    const FIELDS: [&[u8]; 6] = [b":", b"data:", b"event:", b"id:", b"retry:", b"error:"];
-    let start = start.strip_prefix(BOM).unwrap_or(start).trim_ascii_start();
-    if FIELDS.iter().any(|field| start.starts_with(field)) {
-        return Some(true);
-    }
-    let is_cut_short = FIELDS.iter().chain([&BOM]).any(|field| field.starts_with(start));
-    (!is_cut_short).then_some(false)
+/// Whether a body that begins with `start` is a JSON object or array, once there is enough to tell.
+pub(crate) fn begins_as_json(start: &[u8]) -> Option<bool> {
+    let first = start.strip_prefix(BOM).unwrap_or(start).trim_ascii_start().first()?;
+    (!BOM.starts_with(start)).then_some(matches!(first, b'{' | b'['))
 }
 
 pub(crate) fn media_type(content_type: Option<&HeaderValue>) -> &[u8] {

@@ -7,7 +7,7 @@ use std::{
 
 use backstop_core::{
     BoxError, Class, Error, ErrorKind, Verdict,
-    kit::{Replay, ResponseBody, stated_wait},
+    kit::{Replay, ResponseBody, retry_after, stated_wait},
 };
 use bytes::Bytes;
 use http::{HeaderValue, Response, header, response::Parts};
@@ -17,7 +17,7 @@ use tokio::time::{Sleep, sleep};
 use crate::{
     Flaw, Format, Judge, Plan, ValidateBody, ValidateConfig,
     body::Kind,
-    event::begins_as_sse,
+    event::begins_as_json,
     hold::Hold,
     stream::{Failure, Stream},
 };
@@ -27,7 +27,7 @@ use crate::{
 const MAX_ERROR_BODY: usize = 1 << 20;
 const ERROR_BODY_PATIENCE: Duration = Duration::from_secs(1);
 
-/// A body that opens with this much white space is not taken for a stream.
+/// A body that opens with this much white space is taken for a stream.
 const MAX_OPENING: usize = 4096;
 
 const SSE: HeaderValue = HeaderValue::from_static("text/event-stream");
@@ -79,13 +79,13 @@ where
                     let stream = Box::new(Stream::new(body, judge, hold, format, this.config));
                     State::Events { head, stream }
                 }
-                Ok(Plan::SseOrBody) if head.status.is_success() && !is_encoded(&head) => {
+                Ok(Plan::SseUnlessJson) if head.status.is_success() && !is_encoded(&head) => {
                     State::Undecided { head, body, judge, hold }
                 }
-                Ok(Plan::Body | Plan::SseOrBody) if !is_encoded(&head) => {
+                Ok(Plan::Body | Plan::SseUnlessJson) if !is_encoded(&head) => {
                     State::Body { head, body, judge, hold, patience: None }
                 }
-                Ok(Plan::Body | Plan::SseOrBody) if !head.status.is_success() => {
+                Ok(Plan::Body | Plan::SseUnlessJson) if !head.status.is_success() => {
                     let finding = judge.body(&head, &[]);
                     return Poll::Ready(conclude(head, body, hold, finding));
                 }
@@ -93,16 +93,18 @@ where
             });
         }
         if let Some(State::Undecided { body, .. }) = this.state {
-            let is_sse = ready!(poll_is_sse(body, cx));
+            let is_json = ready!(poll_is_json(body, cx));
             let Some(State::Undecided { mut head, body, judge, hold }) = this.state.take() else {
                 unreachable!()
             };
-            *this.state = Some(if is_sse {
-                head.headers.insert(header::CONTENT_TYPE, SSE);
+            *this.state = Some(if is_json {
+                State::Body { head, body, judge, hold, patience: None }
+            } else {
+                if Format::of(&head.headers) != Some(Format::Sse) {
+                    head.headers.insert(header::CONTENT_TYPE, SSE);
+                }
                 let stream = Box::new(Stream::new(body, judge, hold, Format::Sse, this.config));
                 State::Events { head, stream }
-            } else {
-                State::Body { head, body, judge, hold, patience: None }
             });
         }
         let committed = ready!(this.state.as_mut().expect(DONE).poll_commit(this.config, cx));
@@ -190,17 +192,14 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
     }
 }
 
-/// Reads just enough to tell. A body that ends or fails first is judged whole.
-fn poll_is_sse<B: ResponseBody>(body: &mut Replay<B>, cx: &mut Context<'_>) -> Poll<bool> {
+/// Reads just enough to tell.
+fn poll_is_json<B: ResponseBody>(body: &mut Replay<B>, cx: &mut Context<'_>) -> Poll<bool> {
     loop {
         let seen = body.held().len();
-        if let Some(is_sse) = begins_as_sse(&body.held()[..seen.min(MAX_OPENING)]) {
-            return Poll::Ready(is_sse);
+        match begins_as_json(&body.held()[..seen.min(MAX_OPENING)]) {
+            None if seen < MAX_OPENING => ready!(body.poll_fill(seen, cx)),
+            is_json => return Poll::Ready(is_json == Some(true)),
         }
-        if seen >= MAX_OPENING {
-            return Poll::Ready(false);
-        }
-        ready!(body.poll_fill(seen, cx));
         if body.held().len() == seen {
             return Poll::Ready(false);
         }
@@ -234,8 +233,10 @@ fn verdict(head: &Parts, flaw: &Flaw) -> Verdict {
     let status = head.status.as_u16();
     tracing::debug!(status, class = class.as_str(), reason = %flaw.reason, "judged a failure");
     // The rate-limit headers of a 2xx are not about its failure, unless that is a throttle.
-    let may_state_wait = !head.status.is_success() || class == Class::Throttled;
-    let stated = || may_state_wait.then(|| stated_wait(&head.headers))?;
+    let stated = || match !head.status.is_success() || class == Class::Throttled {
+        true => stated_wait(&head.headers),
+        false => retry_after(&head.headers),
+    };
     flaw.verdict.with_wait(flaw.verdict.wait().or_else(stated))
 }
 

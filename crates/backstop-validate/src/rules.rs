@@ -68,8 +68,8 @@ pub enum Plan {
     Body,
     /// Judge it event by event.
     Events(Format),
-    /// If it begins as server-sent events do, label and judge it as such. Else judge it whole.
-    SseOrBody,
+    /// Whatever its label: judge it whole if it begins as JSON does, and else as server-sent events.
+    SseUnlessJson,
 }
 
 /// What a good event amounts to.

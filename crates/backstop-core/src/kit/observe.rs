@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::Response;
+use http::{Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
@@ -32,6 +32,9 @@ pub trait Observer: Sized {
     /// A good head has come, and with it the first output.
     fn output(&mut self) {}
 
+    /// The call is about to [`end`](Self::end) with this failed status or error.
+    fn failure(&mut self, _what: Result<StatusCode, &Error>) {}
+
     /// The call is over.
     fn end(self, end: End);
 }
@@ -51,6 +54,7 @@ impl<O: Observer> Watch<O> {
     fn head<B: Body>(&mut self, response: &Response<B>) -> Option<Progress> {
         let observer = self.0.as_mut()?;
         if !Verdict::is_success(response) {
+            observer.failure(Ok(response.status()));
             self.end(End::Failure(Verdict::of(Ok(response)), None));
             return None;
         }
@@ -63,6 +67,9 @@ impl<O: Observer> Watch<O> {
 
     #[cold]
     fn fail(&mut self, error: Error) -> Error {
+        if let Some(observer) = &mut self.0 {
+            observer.failure(Err(&error));
+        }
         self.end(End::Failure(error.verdict(), Some(error.kind())));
         error
     }

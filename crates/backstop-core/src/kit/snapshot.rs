@@ -10,7 +10,7 @@ use http::{Extensions, Method, Request, Version, header};
 use http_body::Body;
 
 use super::{Gather, packed::PackedHead};
-use crate::{Error, Ledger, Replayable, Resend};
+use crate::{Error, Ledger, Replayable, Resend, Upload};
 
 /// Where a request that has failed may be sent next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,11 +73,11 @@ impl Keeping {
         if request.body().size_hint().exact().or_else(declared) > Some(self.cap as u64)
             || headers.contains_key(header::TRAILER)
         {
-            return Poll::Ready(Ok(None));
+            return Poll::Ready(Ok(pass_on(request)));
         }
         R::poll_keep(request.body_mut(), &mut self.read, self.cap, cx).map_ok(|kept| {
             Some(Snapshot {
-                body: kept?,
+                body: kept.or_else(|| pass_on(request))?,
                 method: request.method().clone(),
                 version: request.version(),
                 head: PackedHead::new(request.uri(), request.headers()),
@@ -85,6 +85,13 @@ impl Keeping {
             })
         })
     }
+}
+
+/// Nothing is kept of this request.
+#[cold]
+fn pass_on<B, T>(request: &mut Request<B>) -> Option<T> {
+    request.extensions_mut().insert(Upload);
+    None
 }
 
 /// A copy of a request.

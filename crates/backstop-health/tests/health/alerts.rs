@@ -33,7 +33,7 @@ async fn a_thousand_failures_give_one_alert_and_one_recovery() {
     rig.calls(400, steady()).await;
     let cause = Cause::ConsecutiveFailures;
     assert_eq!(alerts(&monitor).await, [(Firing, cause), (Resolved, cause)]);
-    assert!(subscriber.try_recv().unwrap().to_string().ends_with("requests failed in a row"));
+    assert!(subscriber.try_recv().unwrap().to_string().ends_with("failed in a row (status 503)"));
     assert_eq!(subscriber.try_recv().unwrap().state, Resolved);
     assert_eq!(monitor.firing(), []);
 }

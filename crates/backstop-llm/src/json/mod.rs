@@ -8,6 +8,9 @@ use serde::{Deserializer, de::Visitor};
 
 pub(crate) use self::cursor::Cursor;
 
+/// As deep as a tool call's name lies in a list of calls.
+const SHELL_DEPTH: usize = 3;
+
 /// The text of one well-formed value, or nothing where a field is missing.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Json<'a>(&'a str);
@@ -88,6 +91,22 @@ impl<'a> Json<'a> {
             [b'[' | b'{', inside @ .., _] => !inside.trim_ascii().is_empty(),
             _ => self.is_set() && self.0 != "false",
         }
+    }
+
+    /// Like [`is_filled`](Self::is_filled), but a shell whose fields are all blank or zero is not.
+    /// The fields named in `labels` only describe the others, and do not count.
+    pub(crate) fn has_substance(self, labels: &[&str]) -> bool {
+        self.has_substance_within(labels, SHELL_DEPTH)
+    }
+
+    fn has_substance_within(self, labels: &[&str], depth: usize) -> bool {
+        if depth == 0 || !self.is_array() && !self.is_object() {
+            return self.is_filled() && self.0 != "0";
+        }
+        let holds = |value: Self| value.has_substance_within(labels, depth - 1);
+        let mut found = self.is_array() && self.any(holds);
+        self.for_each_field(|key, value| found = found || !labels.contains(&key) && holds(value));
+        found
     }
 
     pub(crate) fn is_object(self) -> bool {

@@ -79,19 +79,18 @@ impl Answer {
         has_output: bool,
         reason: &str,
     ) -> Result<(), Fault> {
+        // Some providers write "null" as a string on each unfinished chunk.
+        let is_finished = !matches!(reason, "" | "null" | "FINISH_REASON_UNSPECIFIED");
         // Gemini's compatible path adds a detail, as in "content_filter: PROHIBITED_CONTENT".
         let reason = reason.split_once(':').map_or(reason, |(reason, _detail)| reason);
-        let is_among =
-            |reasons: &[&str]| reasons.iter().any(|known| known.eq_ignore_ascii_case(reason));
         let bit = 1 << index.count().unwrap_or_default().min(127);
         self.has_output |= has_output;
         self.begun |= bit;
-        // Some providers write "null" as a string on each unfinished chunk.
-        if !matches!(reason, "" | "null") {
+        if is_finished {
             self.finished |= bit;
-            self.is_excused |= self.has_stop_sequences || is_among(EXCUSES);
+            self.is_excused |= self.has_stop_sequences || is_among(EXCUSES, reason);
         }
-        if is_among(FAILURES) { Err(Fault::Reported) } else { Ok(()) }
+        check_reason(reason)
     }
 
     /// What an event amounts to, once its choices are noted. A finish reason alone never commits.
@@ -133,7 +132,21 @@ impl Answer {
     }
 }
 
+/// Servers written in Go send an error with every field blank beside a good answer.
+pub(super) fn is_error(error: Json<'_>) -> bool {
+    error.has_substance(&[])
+}
+
+/// Fails if a finish reason reports a failure.
+pub(super) fn check_reason(reason: &str) -> Result<(), Fault> {
+    if is_among(FAILURES, reason) { Err(Fault::Reported) } else { Ok(()) }
+}
+
+fn is_among(reasons: &[&str], reason: &str) -> bool {
+    reasons.iter().any(|known| known.eq_ignore_ascii_case(reason))
+}
+
 /// Fails if a body's or event's `error` field, or its type, says that it is an error.
 pub(super) fn check_error(error: Json<'_>, kind: Json<'_>) -> Result<(), Fault> {
-    if error.is_filled() || kind.word() == "error" { Err(Fault::Reported) } else { Ok(()) }
+    if is_error(error) || kind.word() == "error" { Err(Fault::Reported) } else { Ok(()) }
 }

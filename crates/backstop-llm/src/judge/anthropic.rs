@@ -4,7 +4,7 @@ use backstop_validate::Signal;
 use memchr::memmem::Finder;
 
 use super::{
-    answer::{Answer, Fault, NO_OUTPUT, NOT_JSON, check_error},
+    answer::{Answer, Fault, NO_OUTPUT, NOT_JSON, check_error, check_reason},
     glance::{Words, is_free_of},
 };
 use crate::json::Json;
@@ -18,6 +18,7 @@ pub(super) fn whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
         Json::pick_from(body, keys).ok_or(NOT_JSON)?;
     answer.usage.read(usage);
     check_error(error, kind)?;
+    check_reason(&reason.word())?;
     answer.remember_all_in(container);
     let mut has_output = false;
     content.for_each(|block| has_output |= read_block(answer, block));
@@ -37,13 +38,14 @@ pub(super) fn event(answer: &mut Answer, name: &[u8], data: &[u8]) -> Result<Sig
         Json::pick_from(data, keys).ok_or(NOT_JSON)?;
     check_error(error, kind)?;
     let is_output = match &*kind.text().unwrap_or_else(|| String::from_utf8_lossy(name)) {
-        "message_stop" => return Ok(Signal::Complete),
+        "message_stop" => return answer.check_output().map(|()| Signal::Complete),
         "message_start" | "message_delta" => {
             let [first_usage, container] = message.pick(["usage", "container"]);
             [first_usage, usage].into_iter().for_each(|usage| answer.usage.read(usage));
-            [container, delta.get("container")]
-                .into_iter()
-                .for_each(|made| answer.remember_all_in(made));
+            let [later_container, reason] = delta.pick(["container", "stop_reason"]);
+            check_reason(&reason.word())?;
+            answer.is_excused |= reason.is_filled();
+            [container, later_container].into_iter().for_each(|made| answer.remember_all_in(made));
             false
         }
         "content_block_start" => read_block(answer, block),

@@ -30,9 +30,32 @@ pub(super) struct Asked {
     pub(super) added_token_limit: bool,
     pub(super) added_temperature: bool,
     pub(super) is_probe: bool,
+    /// A hash of the path and query that it was sent to.
+    pub(super) target: u64,
 }
 
 impl Asked {
+    fn is_for_main_api(&self) -> bool {
+        self.operation.api.is_some_and(|api| !matches!(api, Api::Responses | Api::Embeddings))
+    }
+
+    fn is_side_path(&self) -> bool {
+        matches!(self.operation.purpose, Purpose::Objects | Purpose::Unknown)
+    }
+
+    /// Notes that the endpoint has answered it well.
+    pub(super) fn prove_target(&self) {
+        if let Some(upstream) = self.upstream.as_ref().filter(|_| self.is_for_main_api())
+            && upstream.proven_target.load(Relaxed) != self.target
+        {
+            upstream.proven_target.store(self.target, Relaxed);
+        }
+    }
+
+    fn proven_target(&self) -> Option<u64> {
+        Some(self.upstream.as_ref()?.proven_target.load(Relaxed)).filter(|&target| target != 0)
+    }
+
     /// Judges a response that is not a 2xx. `None` leaves it to its status.
     pub(super) fn judge_failure(&self, head: &Parts, body: &[u8]) -> Option<Flaw> {
         let complaint = Complaint::find(body).with_headers(&head.headers);
@@ -59,12 +82,16 @@ impl Asked {
             }
             _ => self.status_cause(status),
         });
-        let wait = retry_after(&head.headers).or(complaint.retry_delay);
+        // A 400 may quote the caller, whose words must not hold back other requests.
+        let in_prose =
+            || complaint.wait_in_prose().filter(|_| status == 429 && by_head.wait().is_none());
+        let in_body = complaint.retry_delay.or_else(in_prose);
+        let wait = retry_after(&head.headers).or(in_body);
         match cause {
             Some(cause) => Some(self.flaw(cause, wait)),
-            None => complaint
-                .retry_delay
-                .map(|_| Flaw::new(by_head.with_wait(wait), "the provider asks for a pause")),
+            None => {
+                in_body.map(|_| Flaw::new(by_head.with_wait(wait), "the provider asks for a pause"))
+            }
         }
     }
 
@@ -158,11 +185,20 @@ impl Asked {
     fn status_cause(&self, status: u16) -> Option<Cause> {
         let names_object =
             self.analysis.as_ref().is_some_and(|request| !request.ties.ids.is_empty());
+        // The caller chose the path and query, so if others have worked, these may be mistyped.
+        let proven = self.proven_target();
         let is_main_path =
-            self.operation.api.is_some_and(|api| !matches!(api, Api::Responses | Api::Embeddings));
+            self.is_for_main_api() && proven.is_none_or(|target| target == self.target);
+        let is_side_path = self.is_side_path();
+        let has_key = self.upstream.as_ref().map(|upstream| upstream.provider.key.is_some());
         match status {
-            401 | 402 => Some(Cause::Account),
             403 | 404 if names_object => Some(Cause::Request),
+            // It may want another kind of key, as an admin API does.
+            401 | 402 if is_side_path && has_key == Some(true) && proven.is_none() => {
+                Some(Cause::Lasting)
+            }
+            401..=403 if is_side_path && has_key.is_some() => Some(Cause::Unsupported),
+            401 | 402 => Some(Cause::Account),
             300..=399 if is_main_path => Some(Cause::Lasting),
             404 if is_main_path => Some(Cause::Model),
             // The caller chose the path, and many endpoints have only the main one.
@@ -180,6 +216,9 @@ impl Asked {
     fn flaw(&self, cause: Cause, wait: Option<std::time::Duration>) -> Flaw {
         let (verdict, reason): (Verdict, _) = match cause {
             Cause::Account => (Verdict::bad_account(), "the key is refused, or has no credit"),
+            Cause::Precondition if !self.is_side_path() => {
+                return self.flaw(Cause::Account, wait);
+            }
             Cause::Model if self.has_endpoints_model => {
                 (Class::Unusable.into(), "the endpoint's model is not served")
             }
@@ -190,7 +229,9 @@ impl Asked {
             Cause::Unsupported => {
                 (Class::Unsuitable.into(), "the endpoint does not support this request")
             }
-            Cause::Request => (Class::CallerError.into(), "the provider rejects the request"),
+            Cause::Request | Cause::Precondition => {
+                (Class::CallerError.into(), "the provider rejects the request")
+            }
             Cause::RateLimit => (Class::Throttled.into(), "a rate limit is used up"),
             Cause::Server => (Class::Transient.into(), "the provider reports an error"),
             Cause::Lasting => (Class::Unusable.into(), "the endpoint turns calls away"),

@@ -64,16 +64,7 @@ fn read(answer: &mut Answer, text: &[u8]) -> Result<bool, Fault> {
 
 /// Some providers send the shell of a part or a call with nothing in it.
 fn holds_output(value: Json<'_>) -> bool {
-    if !value.is_array() && !value.is_object() {
-        return value.is_filled();
-    }
-    value.any(|part| {
-        let mut found = !part.is_object() && part.is_filled();
-        part.for_each_field(|key, value| {
-            found |= !matches!(key, "type" | "index") && value.is_filled()
-        });
-        found
-    })
+    value.has_substance(&["type", "index", "format"])
 }
 
 /// Gemini's compatible path wraps an error in an array.

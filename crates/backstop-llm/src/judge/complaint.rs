@@ -5,7 +5,7 @@ use std::{borrow::Cow, time::Duration};
 use http::HeaderMap;
 use jiff::SignedDuration;
 
-use super::markers::IMPLIED_STATUSES;
+use super::{answer::is_error, markers::IMPLIED_STATUSES};
 use crate::json::Json;
 
 #[derive(Default)]
@@ -32,10 +32,10 @@ impl<'a> Complaint<'a> {
             outer.pick(["error", "response", "x_groq", "choices"]);
         let mut in_choice = Json::default();
         choices.for_each(|choice| {
-            in_choice = Some(choice.get("error")).filter(|e| e.is_filled()).unwrap_or(in_choice)
+            in_choice = Some(choice.get("error")).filter(|&e| is_error(e)).unwrap_or(in_choice)
         });
         let places = [error, response.get("error"), groq.get("error"), in_choice];
-        Self::read(places.into_iter().find(|error| error.is_filled()).unwrap_or(outer))
+        Self::read(places.into_iter().find(|&error| is_error(error)).unwrap_or(outer))
     }
 
     fn read(error: Json<'a>) -> Self {

@@ -8,6 +8,8 @@ use Sign::*;
 pub(super) enum Cause {
     /// The key, its credit or its region.
     Account,
+    /// The account's region or billing, unless the request is about an object, and so its state.
+    Precondition,
     /// The model is unknown or forbidden here.
     Model,
     /// The request is larger than this model or account can take.
@@ -38,82 +40,89 @@ const ANY: &[u16] = &[];
 #[rustfmt::skip]
 pub(super) const MARKERS: &[(Sign, &[u16], Cause)] = &[
     // The caller's, whatever else the error says.
-    (Code("string_above_max_length"),                        ANY,         Request),     // OpenAI
-    (Code("invalid_prompt"),                                 ANY,         Request),     // OpenAI
-    (Code("content_policy_violation"),                       ANY,         Request),     // OpenAI
-    (Code("previous_response_not_found"),                    ANY,         Request),     // OpenAI
-    (Code("content_filter"),                                 ANY,         Request),     // Azure
-    (Code("moderation"),                                     ANY,         Request),     // OpenRouter
-    (Phrase("not in an active state"),                       &[400],      Request),     // Gemini
+    (Code("string_above_max_length"),                        ANY,         Request),      // OpenAI
+    (Code("invalid_prompt"),                                 ANY,         Request),      // OpenAI
+    (Code("content_policy_violation"),                       ANY,         Request),      // OpenAI
+    (Code("previous_response_not_found"),                    ANY,         Request),      // OpenAI
+    (Code("content_filter"),                                 ANY,         Request),      // Azure
+    (Code("moderation"),                                     ANY,         Request),      // OpenRouter
+    (Phrase("not in an active state"),                       &[400],      Request),      // Gemini
 
     // These look like trouble with the account, but other calls still work.
-    (Code("openrouter_in_flight_budget"),                    ANY,         RateLimit),   // OpenRouter
-    (Phrase("max_tokens"),                                   &[402],      TooLarge),    // OpenRouter
-    (Phrase("can only afford"),                              &[402],      TooLarge),    // OpenRouter
-    (Phrase("prompt tokens limit"),                          &[402],      TooLarge),    // OpenRouter
-    (Phrase("missing scopes"),                               &[401, 403], Unsupported), // OpenAI
-    (Phrase("insufficient permissions"),                     &[401],      Unsupported), // OpenAI
+    (Code("openrouter_in_flight_budget"),                    ANY,         RateLimit),    // OpenRouter
+    (Phrase("max_tokens"),                                   &[402],      TooLarge),     // OpenRouter
+    (Phrase("can only afford"),                              &[402],      TooLarge),     // OpenRouter
+    (Phrase("prompt tokens limit"),                          &[402],      TooLarge),     // OpenRouter
+    (Phrase("missing scopes"),                               &[401, 403], Unsupported),  // OpenAI
+    (Phrase("insufficient permissions"),                     &[401],      Unsupported),  // OpenAI
 
-    (Code("insufficient_quota"),                             ANY,         Account),     // OpenAI
-    (Code("credit_balance_exhausted"),                       ANY,         Account),     // OpenAI
-    (Code("organization_spend_limit_exceeded"),              ANY,         Account),     // OpenAI
-    (Code("project_spend_limit_exceeded"),                   ANY,         Account),     // OpenAI
-    (Code("organization_usage_limit_exceeded"),              ANY,         Account),     // OpenAI
-    (Code("billing_hard_limit_reached"),                     ANY,         Account),     // OpenAI
-    (Code("unsupported_country_region_territory"),           ANY,         Account),     // OpenAI
-    (Code("invalid_api_key"),                                ANY,         Account),     // OpenAI, Groq
-    (Code("enforced_spend_limit_reached"),                   ANY,         Account),     // Anthropic
-    (Code("contract_spend_limit_reached"),                   ANY,         Account),     // Anthropic
-    (Phrase("credit balance is too low"),                    &[400],      Account),     // Anthropic
-    (Phrase("reached your specified"),                       &[400],      Account),     // Anthropic
-    (Code("API_KEY_INVALID"),                                ANY,         Account),     // Gemini
-    (Code("FAILED_PRECONDITION"),                            ANY,         Account),     // Gemini
-    (Code("UnrecognizedClientException"),                    ANY,         Account),     // Bedrock
-    (Code("ExpiredTokenException"),                          ANY,         Account),     // Bedrock
+    (Code("insufficient_quota"),                             ANY,         Account),      // OpenAI
+    (Code("credit_balance_exhausted"),                       ANY,         Account),      // OpenAI
+    (Code("organization_spend_limit_exceeded"),              ANY,         Account),      // OpenAI
+    (Code("project_spend_limit_exceeded"),                   ANY,         Account),      // OpenAI
+    (Code("organization_usage_limit_exceeded"),              ANY,         Account),      // OpenAI
+    (Code("billing_hard_limit_reached"),                     ANY,         Account),      // OpenAI
+    (Code("unsupported_country_region_territory"),           ANY,         Account),      // OpenAI
+    (Code("invalid_api_key"),                                ANY,         Account),      // OpenAI, Groq
+    (Phrase("incorrect api key provided"),                   &[400],      Account),      // xAI
+    (Code("organization_restricted"),                        ANY,         Account),      // Groq
+    (Code("enforced_spend_limit_reached"),                   ANY,         Account),      // Anthropic
+    (Code("contract_spend_limit_reached"),                   ANY,         Account),      // Anthropic
+    (Phrase("credit balance is too low"),                    &[400],      Account),      // Anthropic
+    (Phrase("reached your specified"),                       &[400],      Account),      // Anthropic
+    (Phrase("organization has been disabled"),               &[400],      Account),      // Anthropic
+    (Code("API_KEY_INVALID"),                                ANY,         Account),      // Gemini
+    (Phrase("pass a valid api key"),                         &[400],      Account),      // Gemini
+    (Phrase("api key not valid"),                            &[400],      Account),      // Gemini
+    (Code("FAILED_PRECONDITION"),                            ANY,         Precondition), // Gemini
+    (Code("UnrecognizedClientException"),                    ANY,         Account),      // Bedrock
+    (Code("ExpiredTokenException"),                          ANY,         Account),      // Bedrock
 
-    (Code("model_not_found"),                                ANY,         Model),       // OpenAI, Groq
-    (Code("DeploymentNotFound"),                             ANY,         Model),       // Azure
-    (Code("model_decommissioned"),                           ANY,         Model),       // Groq
-    (Code("invalid_model"),                                  ANY,         Model),       // Mistral
-    (Phrase("model not exist"),                              &[400],      Model),       // DeepSeek
-    (Phrase("not a valid model id"),                         &[400],      Model),       // OpenRouter
-    (Phrase("model identifier is invalid"),                  &[400],      Model),       // Bedrock
-    (Phrase("model"),                                        &[403],      Model),       // OpenAI, Bedrock
+    (Code("model_not_found"),                                ANY,         Model),        // OpenAI, Groq
+    (Code("DeploymentNotFound"),                             ANY,         Model),        // Azure
+    (Code("model_decommissioned"),                           ANY,         Model),        // Groq
+    (Code("invalid_model"),                                  ANY,         Model),        // Mistral
+    (Phrase("model not exist"),                              &[400],      Model),        // DeepSeek
+    (Phrase("not a valid model id"),                         &[400],      Model),        // OpenRouter
+    (Phrase("model identifier is invalid"),                  &[400],      Model),        // Bedrock
+    (Phrase("model"),                                        &[403],      Model),        // OpenAI, Bedrock
 
-    (Code("context_length_exceeded"),                        ANY,         TooLarge),    // OpenAI, Groq
-    (Code("exceed_context_size_error"),                      ANY,         TooLarge),    // llama.cpp
-    (Phrase("exceeds the available context size"),           &[400],      TooLarge),    // llama.cpp
-    (Phrase("too large to process"),                         &[500],      TooLarge),    // llama.cpp
-    (Phrase("maximum context length"),                       &[400],      TooLarge),    // vLLM, Mistral
-    (Phrase("maximum model length"),                         &[400],      TooLarge),    // vLLM
-    (Phrase("prompt is too long"),                           &[400],      TooLarge),    // Anthropic
-    (Phrase("exceed context limit"),                         &[400],      TooLarge),    // Anthropic
-    (Phrase("exceeds the maximum number of tokens allowed"), &[400],      TooLarge),    // Gemini
-    (Phrase("input is too long"),                            &[400],      TooLarge),    // Bedrock
-    (Phrase("request too large"),                            &[429],      TooLarge),    // OpenAI
-    (Status,                                                 &[413],      TooLarge),    // Groq, proxies
+    (Code("context_length_exceeded"),                        ANY,         TooLarge),     // OpenAI, Groq
+    (Code("exceed_context_size_error"),                      ANY,         TooLarge),     // llama.cpp
+    (Phrase("exceeds the available context size"),           &[400],      TooLarge),     // llama.cpp
+    (Phrase("too large to process"),                         &[500],      TooLarge),     // llama.cpp
+    (Phrase("maximum context length"),                       &[400],      TooLarge),     // vLLM, Mistral
+    (Phrase("maximum model length"),                         &[400],      TooLarge),     // vLLM
+    (Phrase("prompt is too long"),                           &[400],      TooLarge),     // Anthropic
+    (Phrase("exceed context limit"),                         &[400],      TooLarge),     // Anthropic
+    (Phrase("exceeds the maximum number of tokens allowed"), &[400],      TooLarge),     // Gemini
+    (Phrase("input is too long"),                            &[400],      TooLarge),     // Bedrock
+    (Phrase("request too large"),                            &[429],      TooLarge),     // OpenAI
+    (Status,                                                 &[413],      TooLarge),     // Groq, proxies
 
-    (Code("unsupported_parameter"),                          ANY,         Unsupported), // OpenAI
-    (Code("unsupported_value"),                              ANY,         Unsupported), // OpenAI
-    (Phrase("no endpoints found that"),                      &[404],      Unsupported), // OpenRouter
-    (Phrase("input is not supported"),                       &[500],      Unsupported), // llama.cpp
-    (Phrase("requires --jinja"),                             &[500],      Unsupported), // llama.cpp
-    (Phrase("failed to parse tools"),                        &[500],      Unsupported), // llama.cpp
-    (Phrase("failed to parse messages"),                     &[500],      Unsupported), // llama.cpp
-    (Phrase("' is required"),                                &[500],      Unsupported), // llama.cpp
-    (Phrase("[json.exception."),                             &[500],      Unsupported), // llama.cpp
-    (Phrase("jinja exception"),                              &[500],      Unsupported), // llama.cpp
-    (Status,                                                 &[498],      Unsupported), // Groq's flex tier
+    (Code("unsupported_parameter"),                          ANY,         Unsupported),  // OpenAI
+    (Code("unsupported_value"),                              ANY,         Unsupported),  // OpenAI
+    (Phrase("no endpoints found that"),                      &[404],      Unsupported),  // OpenRouter
+    (Phrase("your data policy"),                             &[404],      Unsupported),  // OpenRouter
+    (Phrase("no allowed providers"),                         &[404],      Unsupported),  // OpenRouter
+    (Phrase("input is not supported"),                       &[500],      Unsupported),  // llama.cpp
+    (Phrase("requires --jinja"),                             &[500],      Unsupported),  // llama.cpp
+    (Phrase("failed to parse tools"),                        &[500],      Unsupported),  // llama.cpp
+    (Phrase("failed to parse messages"),                     &[500],      Unsupported),  // llama.cpp
+    (Phrase("' is required"),                                &[500],      Unsupported),  // llama.cpp
+    (Phrase("[json.exception."),                             &[500],      Unsupported),  // llama.cpp
+    (Phrase("jinja exception"),                              &[500],      Unsupported),  // llama.cpp
+    (Status,                                                 &[498],      Unsupported),  // Groq's flex tier
 
-    (Code("rate_limit_exceeded"),                            ANY,         RateLimit),   // OpenAI, Groq
-    (Code("slow_down"),                                      ANY,         RateLimit),   // OpenAI
-    (Code("too_many_requests"),                              ANY,         RateLimit),   // Azure
-    (Code("rate_limit_error"),                               ANY,         RateLimit),   // Anthropic
-    (Code("ThrottlingException"),                            ANY,         RateLimit),   // Bedrock
-    (Code("ServiceQuotaExceededException"),                  ANY,         RateLimit),   // Bedrock
+    (Code("rate_limit_exceeded"),                            ANY,         RateLimit),    // OpenAI, Groq
+    (Code("slow_down"),                                      ANY,         RateLimit),    // OpenAI
+    (Code("too_many_requests"),                              ANY,         RateLimit),    // Azure
+    (Code("rate_limit_error"),                               ANY,         RateLimit),    // Anthropic
+    (Code("ThrottlingException"),                            ANY,         RateLimit),    // Bedrock
+    (Code("ServiceQuotaExceededException"),                  ANY,         RateLimit),    // Bedrock
 
-    (Code("ModelErrorException"),                            ANY,         Server),      // Bedrock
-    (Status,                                                 &[424],      Server),      // Bedrock
+    (Code("ModelErrorException"),                            ANY,         Server),       // Bedrock
+    (Status,                                                 &[424],      Server),       // Bedrock
 ];
 
 /// The status that an error inside a 200 stands for, by its type, if it gives no number.

@@ -16,7 +16,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use backstop_core::Class;
+use backstop_core::{Class, Partition};
 use backstop_validate::{Event, Flaw, Format, Judge, Plan, Rules, Signal};
 use http::{HeaderMap, Request, header, response::Parts};
 
@@ -95,6 +95,10 @@ impl Rules for LlmRules {
                 added_token_limit: changes.token_limit.is_some(),
                 added_temperature: changes.temperature.is_some(),
                 is_probe: extensions.get::<Probing>().is_some(),
+                target: Partition::named(
+                    request.uri().path_and_query().map_or("", |target| target.as_str()),
+                )
+                .0,
             },
             tier: extensions.get::<Choice>().and_then(|choice| choice.tier),
             price,
@@ -141,12 +145,12 @@ impl Hearing {
             }
             (None, _) => Plan::Pass,
             (Some(Api::Embeddings | Api::Converse), Some(_)) => Plan::Body,
-            (Some(_), Some(Format::Sse)) => Plan::Events(Format::Sse),
+            // Home-made servers label their answers as anything at all.
+            (Some(_), Some(Format::Sse)) => Plan::SseUnlessJson,
             // Only these have binary forms: vLLM's raw vectors, and Google's protobuf.
             (Some(Api::Embeddings | Api::GenerateContent), _) if !is_json && !is_text => Plan::Pass,
             (Some(Api::OllamaChat), _) if self.wants_stream() => Plan::Events(Format::Lines),
-            // Home-made servers label their streams as anything at all.
-            _ if self.wants_stream() => Plan::SseOrBody,
+            _ if self.wants_stream() => Plan::SseUnlessJson,
             (_, format) => format.map_or(Plan::Body, Plan::Events),
         }
     }
@@ -209,12 +213,13 @@ impl Judge for LlmJudge {
             return this.asked.judge_failure(head, body).map_or(Ok(()), Err);
         }
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let inputs = this.asked.analysis.as_ref().map_or(0, |analysis| analysis.inputs);
         let answer = &mut this.answer;
         let finding = match this.asked.operation.api {
             Some(Api::Chat) => chat::whole(answer, body),
             Some(Api::Responses) => responses::whole(answer, body),
             Some(Api::Messages) => anthropic::whole(answer, body),
-            Some(Api::Embeddings) => others::embeddings(answer, body)
+            Some(Api::Embeddings) => others::embeddings(answer, body, inputs)
                 .and_then(|model| this.check_vectors(&head.headers, model)),
             Some(Api::GenerateContent) => others::gemini_whole(answer, body),
             Some(Api::Converse) => others::converse(answer, body),
@@ -234,6 +239,7 @@ impl Judge for LlmJudge {
                 "a stream was asked for, and a whole answer came",
             ));
         }
+        this.asked.prove_target();
         this.is_served = true;
         Ok(())
     }
@@ -270,7 +276,9 @@ impl Judge for LlmJudge {
         };
         let signal = this.conclude(finding, data)?;
         if signal != Signal::Quiet {
-            this.asked.analysis = None;
+            if this.asked.analysis.take().is_some() {
+                this.asked.prove_target();
+            }
             this.is_served |= signal == Signal::Complete;
         }
         Ok(signal)

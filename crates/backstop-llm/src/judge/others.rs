@@ -1,5 +1,7 @@
 //! Embeddings, and Gemini's, Bedrock's and Ollama's own APIs.
 
+use std::borrow::Cow;
+
 use backstop_validate::Signal;
 
 use super::answer::{Answer, Fault, NOT_JSON, check_error};
@@ -49,18 +51,30 @@ impl<'a> Embeddings<'a> {
 }
 
 /// Returns the model that the answer names.
-pub(super) fn embeddings<'a>(answer: &mut Answer, body: &'a [u8]) -> Result<Json<'a>, Fault> {
+pub(super) fn embeddings<'a>(
+    answer: &mut Answer,
+    body: &'a [u8],
+    inputs: usize,
+) -> Result<Json<'a>, Fault> {
     const NO_VECTOR: Fault = Fault::Invalid("the answer lacks a vector");
     let (mut list, text) = (Embeddings::default(), str::from_utf8(body).map_err(|_| NO_VECTOR)?);
     Cursor::read_all(text, |body| list.read(body)).ok_or(NO_VECTOR)?;
     answer.usage.read(list.usage);
     check_error(list.error, list.object)?;
-    if list.items > 0 && list.vectors == list.items { Ok(list.model) } else { Err(NO_VECTOR) }
+    if list.items >= inputs.max(1) && list.vectors == list.items {
+        Ok(list.model)
+    } else {
+        Err(NO_VECTOR)
+    }
 }
 
 /// A model that fails numerically gives NaNs, which are written as nulls.
 fn is_vector(value: Json<'_>) -> bool {
-    value.is_filled() && !(value.is_array() && memchr::memchr(b'n', value.as_bytes()).is_some())
+    let text = value.as_bytes();
+    match value.is_array() {
+        true => text.iter().any(u8::is_ascii_digit) && memchr::memchr(b'n', text).is_none(),
+        false => value.is_filled(),
+    }
 }
 
 pub(super) fn gemini_whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
@@ -87,9 +101,19 @@ pub(super) fn gemini(answer: &mut Answer, text: &[u8]) -> Result<Signal, Fault> 
         let [index, content, reason] = candidate.pick(["index", "content", "finishReason"]);
         let has_output = content.get("parts").any(has_output);
         any_output |= has_output;
-        fault = fault.take().or(answer.note(index, has_output, &reason.word()).err());
+        fault = fault.take().or(answer.note(index, has_output, &finish_reason(reason)).err());
     });
     fault.map_or_else(|| Ok(answer.signal(any_output)), Err)
+}
+
+/// Google's older SDKs ask for enums as numbers.
+fn finish_reason(reason: Json<'_>) -> Cow<'_, str> {
+    match reason.count() {
+        None | Some(0) => reason.word(),
+        Some(2) => "max_tokens".into(),
+        Some(3 | 4 | 6..=9 | 11) => "safety".into(),
+        Some(_) => "stop".into(),
+    }
 }
 
 pub(super) fn converse(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {

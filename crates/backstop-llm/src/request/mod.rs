@@ -16,7 +16,7 @@ pub(crate) use self::{
     splice::{Changes, Settings},
 };
 use crate::{
-    Dialect,
+    Api, Dialect,
     api::{Operation, Purpose, ids_in},
     json::Json,
     judge::names_account_trouble,
@@ -59,6 +59,8 @@ pub(crate) struct Analysis {
     /// Where the conversation is.
     pub(crate) prompt_spans: Vec<Range<usize>>,
     pub(crate) prompt_tokens: u64,
+    /// How many vectors a list of texts asks for.
+    pub(crate) inputs: usize,
     pub(crate) is_stream: bool,
     pub(crate) is_background: bool,
     has_effects: bool,
@@ -96,6 +98,7 @@ impl Analysis {
             settings: Settings::default(),
             prompt_spans: Vec::new(),
             prompt_tokens: 0,
+            inputs: 0,
             is_stream: match operation.dialect {
                 Dialect::Gemini => query.split('&').any(|pair| pair == "alt=sse"),
                 Dialect::Bedrock => path.ends_with("-stream"),
@@ -126,6 +129,9 @@ impl Analysis {
                 "messages" | "input" | "contents" | "prompt" => {
                     if self.prompt_spans.len() <= MAX_REPEATS {
                         self.prompt_spans.push(value.span(body));
+                    }
+                    if key == "input" && self.operation.api == Some(Api::Embeddings) {
+                        self.inputs = count_texts(value);
                     }
                 }
                 "system" | "instructions" | "systemInstruction" | "system_instruction"
@@ -214,6 +220,15 @@ fn why_unfit(body: &[u8]) -> String {
         Ok(Err(error)) => format!("its body is not valid JSON: {error}"),
         Err(error) => format!("its body is not valid JSON: {error}"),
     }
+}
+
+/// A number is one token of a text, and objects may be the parts of one.
+fn count_texts(input: Json<'_>) -> usize {
+    let mut count = 0;
+    input.for_each(|item| {
+        count += usize::from(item.is_array() || item.as_bytes().starts_with(b"\""))
+    });
+    count
 }
 
 fn has_effects(tool: Json<'_>) -> bool {

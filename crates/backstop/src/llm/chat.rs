@@ -53,9 +53,16 @@ impl From<&Answer> for Message {
         if !answer.tool_calls.is_empty() {
             let calls = answer.tool_calls.iter().map(|call| {
                 let function = json!({"name": call.name, "arguments": call.arguments});
-                json!({"id": call.id, "type": "function", "function": function})
+                let mut json = json!({"id": call.id, "type": "function", "function": function});
+                if !call.extra_content.is_null() {
+                    json["extra_content"] = call.extra_content.clone();
+                }
+                json
             });
             message.0["tool_calls"] = calls.collect();
+            if answer.has_reasoning_content {
+                message.0["reasoning_content"] = answer.reasoning.as_str().into();
+            }
         }
         message
     }

@@ -65,12 +65,9 @@ impl ClientConfig {
 
     pub(super) fn timeouts(&self, endpoint: &EndpointConfig) -> TimeoutConfig {
         let attempt = endpoint.attempt_timeout.or(self.attempt_timeout);
-        // Under a short deadline a stream too gets a share, so that there is time to fail over.
-        let first_output =
-            (FIRST_OUTPUT.div_f64(ATTEMPT_SHARE) <= self.deadline).then_some(FIRST_OUTPUT);
         TimeoutConfig::default()
             .attempt(attempt)
-            .stream_attempt(attempt.or(first_output))
+            .max_stream_share(FIRST_OUTPUT)
             .attempt_share(attempt.is_none().then_some(ATTEMPT_SHARE))
             .idle(endpoint.idle_timeout.or(Some(self.idle_timeout)))
     }

@@ -21,11 +21,15 @@ mod chat;
 mod client;
 mod config;
 mod connect;
+mod draft;
+mod stream;
+mod surrogates;
 
-pub use answer::{Answer, ChatStream, Delta, ToolCall};
+pub use answer::{Answer, ToolCall};
 pub use backstop_llm::*;
 pub use builder::ClientBuilder;
 pub use chat::{Chat, Message};
 pub use client::Client;
 pub use config::{ClientConfig, EndpointConfig};
 pub use connect::http_client;
+pub use stream::{ChatStream, Delta};

@@ -75,3 +75,43 @@ async fn interleaved_tool_calls_are_kept_apart_and_can_be_sent_back() {
     let sent = &a.calls()[1].json()["messages"];
     assert_eq!(sent[0]["tool_calls"][0]["id"], sent[1]["tool_call_id"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_text_is_found_in_whatever_form_the_judge_has_accepted() {
+    let whole = |choice: &str| Reply::body(200, format!(r#"{{"choices":[{choice}]}}"#));
+    let delta =
+        |text: &str| json!(format!(r#"{{"choices":[{{"delta":{{"content":"{text}"}}}}]}}"#));
+    let stop = || chunk(0, json!({}), Some("stop"));
+    for (answer, text) in [
+        (whole(r#"{"index":1,"message":{"content":"Hi"}}"#), "Hi"),
+        (whole(r#"{"message":{"content":{"type":"text","text":"Hi"}}}"#), "Hi"),
+        (whole(r#"{"message":{"content":"\ude00\\ud83d\ud83d\ude00\ud83d"}}"#), r"\ud83d😀"),
+        (events([delta(r"Hi\ud83d"), delta(r"\ude00!"), stop()]), "Hi😀!"),
+    ] {
+        let (client, a, b) = pair();
+        a.always(answer);
+        assert_eq!(client.chat(hello()).await.unwrap().text, text);
+        assert_eq!((a.count(), b.count()), (1, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_provider_wants_back_with_a_tool_call_goes_back() {
+    let (client, a, _) = pair();
+    let extra = json!({"google": {"thought_signature": "sealed"}});
+    let call = json!({"id": "1", "function": {"name": "f", "arguments": {"x": 1}}, "extra_content": extra});
+    let message = json!({"reasoning_content": "why", "tool_calls": [call]});
+    a.sequence(
+        [reply(200, json!({"choices": [{"message": message}]}))],
+        Reply::tool_call("f", "{}"),
+    );
+    let first = client.chat(hello()).await.unwrap();
+    let second = client.chat([Message::from(&first)]).await.unwrap();
+    client.chat([Message::from(&second)]).await.unwrap();
+    let [with, without] = [1, 2].map(|call| a.calls()[call].json()["messages"][0].clone());
+    assert_eq!(with["reasoning_content"], "why");
+    assert_eq!(with["tool_calls"][0]["extra_content"], extra);
+    assert_eq!(with["tool_calls"][0]["function"]["arguments"], r#"{"x":1}"#);
+    assert_eq!(without.get("reasoning_content"), None);
+    assert_eq!(without["tool_calls"][0].get("extra_content"), None);
+}

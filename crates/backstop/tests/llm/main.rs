@@ -1,5 +1,6 @@
 //! The LLM client, through its public API.
 
+mod blame;
 mod chat;
 mod incidents;
 mod limits;
@@ -8,6 +9,7 @@ mod real;
 mod requests;
 mod routing;
 mod settings;
+mod shells;
 mod sockets;
 mod spend;
 mod tiers;

@@ -283,6 +283,7 @@ async fn a_filter_is_known_with_a_detail_and_an_empty_shell_is_no_output() {
     let filtered = "content_filter: PROHIBITED_CONTENT";
     expect(Success, CHAT, json!({}), completion(json!({}), filtered)).await;
     expect(Success, CHAT, streamed(), events([finish(0, filtered)])).await;
+    expect(Success, CHAT, streamed(), events([text(0, "A"), finish(0, ":detail")])).await;
     for shell in [
         json!({"content": [{"type": "text", "text": ""}]}),
         json!({"function_call": {"name": "", "arguments": ""}}),
