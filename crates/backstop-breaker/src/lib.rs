@@ -36,3 +36,4 @@ mod runs;
 pub use config::BreakerConfig;
 pub use handle::{BreakerHandle, CircuitHandle, CircuitStats};
 pub use layer::{Breaker, BreakerBody, BreakerFuture, BreakerLayer};
+pub use machine::LAST_RESORT;

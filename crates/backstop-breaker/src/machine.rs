@@ -12,8 +12,8 @@ use crate::{BreakerConfig, runs::Runs};
 const YOUNG: Duration = Duration::from_secs(10);
 const YOUNG_PAUSE: Duration = Duration::from_millis(900);
 
-/// With nowhere else to go, a trial is let through at least this often.
-const LAST_RESORT: Duration = Duration::from_secs(5);
+/// With nowhere else to go, a trial is let through this often, however long the pause.
+pub const LAST_RESORT: Duration = Duration::from_secs(5);
 
 /// A trial that has kept this many requests out no longer holds its slot, once it is old enough
 /// that they were not one burst.

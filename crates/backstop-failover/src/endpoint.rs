@@ -99,10 +99,13 @@ impl Endpoint {
         Self { weight: Some(weight), ..self }
     }
 
-    /// Carries on from `earlier`'s gate if both have the same name, URL and headers, so that new
+    /// Carries on from `earlier`'s gate if both have the same name, URL and credentials, so that new
     /// settings forget no outage and a new key is not left parked.
     pub fn resume(self, earlier: &Self) -> Self {
-        match self.name() == earlier.name() && self.target == earlier.target {
+        let account = |endpoint: &Self| {
+            endpoint.target().map(|target| (target.account(), target.forwards_credentials))
+        };
+        match self.name() == earlier.name() && account(&self) == account(earlier) {
             true => Self { gate: earlier.gate.clone(), ..self },
             false => self,
         }

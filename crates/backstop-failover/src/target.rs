@@ -12,7 +12,7 @@ use http::{HeaderName, HeaderValue, Request, Uri, Version, header, uri::PathAndQ
 use http_body::Body;
 use percent_encoding::percent_decode_str;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) base: Uri,
     pub(crate) strip_prefix: Box<str>,

@@ -31,6 +31,9 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// A shorter key is a placeholder for a local server, and could occur in any text.
 const MIN_SECRET: usize = 8;
 
+/// A shorter run of a key's letters and digits could be a word.
+const MIN_RUN: usize = 14;
+
 /// The ids of OpenAI's and Groq's organisations and projects, and of OpenRouter's users.
 static ACCOUNT_ID: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?-u)\b(org|proj|user)[-_][A-Za-z0-9]{20,}").expect("the pattern is valid")
@@ -66,9 +69,12 @@ impl Censor {
             });
         // The last word leaves out a scheme such as `Bearer`.
         let secrets = secrets.filter_map(|secret| secret.split_whitespace().last());
-        Self {
-            secrets: secrets.filter(|secret| secret.len() >= MIN_SECRET).map(Into::into).collect(),
-        }
+        let secrets = secrets.filter(|secret| secret.len() >= MIN_SECRET).flat_map(|secret| {
+            // These stay the same however the key's punctuation is escaped.
+            let runs = secret.split(|c: char| !c.is_ascii_alphanumeric());
+            runs.filter(|run| run.len() >= MIN_RUN).chain([secret])
+        });
+        Self { secrets: secrets.map(Into::into).collect() }
     }
 
     /// The response for a call that failed.

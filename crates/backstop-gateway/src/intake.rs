@@ -55,7 +55,10 @@ impl Limits {
         ConfigError::ensure(self.max_body > 0, "max_body", "must be at least 1")?;
         ConfigError::ensure(self.max_requests > 0, "max_requests", "must be at least 1")?;
         let has_room = self.max_buffered >= self.max_body;
-        ConfigError::ensure(has_room, "max_buffered", "must be at least `max_body`")?;
+        match self.max_buffered == Self::default().max_buffered {
+            true => ConfigError::ensure(has_room, "max_body", "must be at most `max_buffered`")?,
+            false => ConfigError::ensure(has_room, "max_buffered", "must be at least `max_body`")?,
+        }
         let is_sane =
             (Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(&self.read_timeout);
         ConfigError::ensure(is_sane, "read_timeout", "must be from 1 ms to 24 h")

@@ -43,7 +43,12 @@ impl Gateway {
     {
         let live = self.live();
         async move {
-            let response = relay(live, api, request).await;
+            let mut response = relay(live, api, request).await;
+            if api.inference.is_none() {
+                // A browser can open a `GET`, and a provider's HTML must not run on this origin.
+                let policy = const { HeaderValue::from_static("sandbox; default-src 'none'") };
+                response.headers_mut().insert(header::CONTENT_SECURITY_POLICY, policy);
+            }
             #[cfg(feature = "metrics")]
             crate::meters::count(api, response.status());
             response

@@ -249,6 +249,12 @@ fn apply(gate: &Gate, kind: Kind, entry: &Entry) {
         (Kind::Drain, Some(until)) => gate.shut(Reason::Drained, until),
         (Kind::Drain, None) => gate.lift(Reason::Drained),
         (Kind::Park, Some(until)) if lacks(Reason::Parked) => gate.shut(Reason::PeerParked, until),
+        (Kind::Park, None) if entry.was_replaced() => {
+            gate.lift(Reason::PeerParked);
+            if !lacks(Reason::Parked) {
+                gate.offer_trial();
+            }
+        }
         (Kind::Park, _) => gate.lift(Reason::PeerParked),
         (Kind::Open, Some(until)) if lacks(Reason::CircuitOpen) => {
             gate.doubt(Doubt::Peer, HINT_SEVERITY, Some(until));

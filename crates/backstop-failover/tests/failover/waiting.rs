@@ -1,6 +1,6 @@
 use std::{future::poll_fn, pin::pin};
 
-use backstop_core::kit::{Expiry, Scope};
+use backstop_core::kit::Expiry;
 
 use super::*;
 
@@ -143,11 +143,11 @@ async fn a_wait_beyond_max_wait_is_refused_at_once_with_the_soonest_time() {
 async fn a_wait_beyond_the_deadline_is_refused_at_once() {
     let (_, gates, service) = services::<1>(defaults());
     cool_for(&gates[0], 7);
-    let (start, mut scope) = (Instant::now(), Scope::current());
-    scope.expiry = Some(Expiry { at: start + 6 * SECOND, blames_until: None });
+    let start = Instant::now();
+    let expiry = Expiry { at: start + 6 * SECOND, blames_until: None };
     let mut call = pin!(service.oneshot(get("/")));
     let error = poll_fn(|cx| {
-        let _entered = scope.enter();
+        let _entered = expiry.enter();
         call.as_mut().poll(cx)
     })
     .await

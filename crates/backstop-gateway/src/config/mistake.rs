@@ -1,13 +1,18 @@
 //! Finds the line of a mistake in the settings file.
 
-use std::{fmt, mem};
+use std::{fmt, mem, sync::LazyLock};
 
 use backstop::ConfigError;
+use regex::Regex;
 use serde::de::DeserializeOwned;
 use toml::{
     Spanned,
     de::{DeTable, DeValue, Deserializer},
 };
+
+/// How serde quotes a value of the wrong type, which may be a secret.
+static QUOTED_VALUE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"string "(\\.|[^"])*""#).expect("the pattern is valid"));
 
 /// A mistake in a settings file. It never quotes the line, which may hold a secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,14 +84,14 @@ impl<'i> Source<'i> {
             let fails_alike =
                 |entry: &Entry<'i>| read(&entry.alone).is_err_and(|alone| alone == error);
             let culprit = entries(&part).into_iter().find(fails_alike);
-            let (message, is_unknown) =
-                (error.message(), error.message().starts_with("unknown field"));
+            let message = QUOTED_VALUE.replace_all(error.message(), "a string");
+            let is_unknown = message.starts_with("unknown field");
             let cause = match &culprit {
                 Some(entry) if !is_unknown => format!("`{}`: {message}", entry.name),
                 Some(entry) if entry.depth == 0 => {
                     format!("{message}, `{}`", other_keys.join("`, `"))
                 }
-                _ => message.to_owned(),
+                _ => message.into_owned(),
             };
             let offset = culprit.map(|entry| entry.offset).or(error.span().map(|span| span.start));
             Mistake::at(self.text, offset, cause)
@@ -108,10 +113,11 @@ impl<'i> Source<'i> {
             entries(table).into_iter().filter(is_it).map(|entry| entry.offset).collect()
         };
         let culprit = |keys: Vec<usize>| {
+            // They go one after another, since the same mistake may have been made twice.
+            let mut table = self.table.clone();
             let mends = |offset: &usize| {
-                let mut table = self.table.clone();
                 remove(&mut table, *offset);
-                check(table).as_ref() != Some(error)
+                check(table.clone()).as_ref() != Some(error)
             };
             keys.iter().copied().find(mends).or(keys.first().copied())
         };

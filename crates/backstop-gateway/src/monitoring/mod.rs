@@ -13,8 +13,8 @@ use axum::{
 };
 use backstop::{
     Availability, ConfigError, Reason, StackHandle,
-    breaker::CircuitHandle,
-    health::{AlertConfig, Monitor},
+    breaker::{CircuitHandle, LAST_RESORT},
+    health::{AlertConfig, EndpointHealth, Monitor},
     valkey::Link,
 };
 use http::{HeaderMap, StatusCode, Uri, header};
@@ -147,12 +147,22 @@ async fn alive(State(this): Shared, uri: Uri, headers: HeaderMap) -> Result<&'st
     this.access.load().admit_probe(&uri, &headers).map(|()| "ok\n")
 }
 
-/// An endpoint on trial counts, since only traffic can close its breaker.
+/// Whether a request would be sent there if it had nowhere else to go. Only traffic can close a
+/// circuit, so a load balancer must not keep it away for all of a long pause.
+fn takes_calls(endpoint: &EndpointHealth) -> bool {
+    match endpoint.availability {
+        Availability::Shut { reason, .. } if reason.needs_trial() => {
+            endpoint.last_failure.is_none_or(|ago| ago >= LAST_RESORT)
+        }
+        Availability::Shut { reason, .. } => reason == Reason::PeerParked,
+        _ => true,
+    }
+}
+
 async fn ready(State(this): Shared, uri: Uri, headers: HeaderMap) -> Result<Response, Refusal> {
     this.access.load().admit_probe(&uri, &headers)?;
-    let gates = this.monitor.health().gates();
-    let are_all_shut = !gates.is_empty()
-        && gates.iter().all(|gate| matches!(gate.availability(), Availability::Shut { .. }));
+    let endpoints = this.monitor.health().endpoints();
+    let are_all_shut = !endpoints.is_empty() && !endpoints.iter().any(takes_calls);
     Ok(match are_all_shut {
         true => (StatusCode::SERVICE_UNAVAILABLE, "every endpoint is shut\n").into_response(),
         false => "ready\n".into_response(),

@@ -7,6 +7,8 @@ const UNNAMED: &str = "[[endpoint]]\nurl = 'http://c.example/v1'\n";
 fn a_mistake_is_reported_with_its_line_and_cause() {
     let second = "[[endpoint]]\nname = 'b'\n";
     let fleet = "[fleet]\nurl = 'redis://127.0.0.1'\n";
+    let twice = "x.endpoints = ['c']\ny.endpoints = ['c']\n";
+    let [cheap, negative] = [1, -1].map(|input| format!("{{ input = {input}, output = 1 }}"));
     let cases = [
         (format!("\ndedline = '1s'\n{ENDPOINT}"), 2, "dedline"),
         (format!("\nlisen = '127.0.0.1:1'\n{ENDPOINT}"), 2, "`listen`"),
@@ -46,6 +48,10 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
             7,
             "max_response_body",
         ),
+        (format!("{ENDPOINT}[routes]\nx.endpoints = ['a']\ny.models.c = 'm'\n"), 6, "no endpoint"),
+        (format!("{ENDPOINT}[routes]\nw.endpoints = ['a']\n{twice}"), 7, "no endpoint"),
+        (format!("{ENDPOINT}price = {cheap}\nmodel_prices.m = {negative}\n"), 5, "negative"),
+        (format!("{ENDPOINT}[limits]\nmax_body = 2_000_000_000\n"), 5, "max_buffered"),
         (format!("{ENDPOINT}[endpoint.breaker]\nnonsense = 1\n"), 5, "nonsense"),
         (format!("{ENDPOINT}model = \n"), 4, ""),
     ];
@@ -62,8 +68,12 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
 
 #[test]
 fn no_secret_is_quoted_in_a_mistake_or_a_summary() {
-    for line in ["api_key_env = 'sk-hidden-1'", "key = 'sk-hidden' oops", "key = \"sk-hidden\\n1\""]
-    {
+    for line in [
+        "headers = 'Authorization: \"sk-hidden\"'",
+        "api_key_env = 'sk-hidden-1'",
+        "key = 'sk-hidden' oops",
+        "key = \"sk-hidden\\n1\"",
+    ] {
         let mistake = parse(&format!("{ENDPOINT}{line}")).unwrap_err();
         assert!(!format!("{mistake} {mistake:?}").contains("hidden"), "{mistake}");
     }

@@ -4,7 +4,7 @@ use backstop_test::{Fake, Reply, chat_request, post_json, read_body};
 use http::Request;
 use tower::ServiceExt;
 
-use crate::rig::{Rig, send, until, with};
+use crate::rig::{Rig, parse, send, until, with};
 
 async fn act(rig: &Rig, path: &str, key: &str) -> u16 {
     let request = post_json(&format!("{}/endpoints/{path}", rig.url), "");
@@ -96,4 +96,40 @@ async fn the_routes_mount_on_any_stack() {
     let drain = with(post_json("/ops/endpoints/api/drain", ""), "x-api-key", "key");
     app.clone().oneshot(drain).await.unwrap();
     assert!(stack.send(chat_request("")).await.is_err());
+}
+
+#[tokio::test]
+async fn with_every_key_parked_it_is_ready_again_as_soon_as_a_trial_is_due() {
+    let rig = Rig::new("breaker = { park_for = '10m' }").await;
+    rig.both(Reply::out_of_quota());
+    rig.chat().await;
+    assert_eq!(send(rig.get("/readyz")).await.status, 503);
+    rig.both(Reply::ok());
+    until(async || send(rig.get("/readyz")).await.status == 200).await;
+    assert_eq!(rig.chat().await.status, 200);
+}
+
+#[tokio::test]
+async fn the_report_says_what_went_wrong_last() {
+    let rig = Rig::new("").await;
+    rig.a.always(Reply::status(404));
+    for _ in 0..5 {
+        rig.chat().await;
+    }
+    let health = rig.gateway.client().health().remove(0);
+    assert_eq!(health.last_error.as_deref(), Some("status 404"));
+    assert!(health.reason.unwrap().ends_with("(status 404)"));
+}
+
+#[tokio::test]
+async fn a_reload_that_keeps_the_account_keeps_its_health() {
+    let server = Fake::new("a").always(Reply::bad_key()).serve().await.unwrap();
+    let settings =
+        |more: &str| parse(&format!("[[endpoint]]\nurl = '{}/v1{more}", server.url())).unwrap();
+    let gateway = backstop_gateway::Gateway::new(settings("'\nkey = 'old'")).unwrap();
+    gateway.client().send(backstop_test::chat_request("")).await.unwrap();
+    for (edit, errors) in [("/'\nkey = 'old'\nheaders.x-title = 'app'", 1), ("'\nkey = 'new'", 0)] {
+        gateway.reload(settings(edit)).unwrap();
+        assert_eq!(gateway.client().health()[0].errors, errors);
+    }
 }

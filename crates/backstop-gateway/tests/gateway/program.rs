@@ -67,6 +67,17 @@ async fn check_tells_a_good_file_from_a_bad_one() {
 }
 
 #[tokio::test]
+async fn a_file_may_be_in_utf_16_and_one_in_a_code_page_is_told_so() {
+    let (file, text) =
+        (write("encoded", ""), "\u{feff}[[endpoint]]\nurl = 'http://localhost:1/v1'");
+    fs::write(&file, Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+    assert!(program(&["--check", &file]).output().await.unwrap().status.success());
+    fs::write(&file, b"[[endpoint]]\nname = 'caf\xe9'").unwrap();
+    let output = program(&["--check", &file]).output().await.unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("line 2: save the file as UTF-8"));
+}
+
+#[tokio::test]
 async fn the_demo_answers_and_has_metrics() {
     let running = Running::start(&["--demo"]).await;
     assert!(send(chat_request(&running.url)).await.text.contains("Hello from"));

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
-use backstop_test::{Reply, chat_request, post_json, read_body};
+use backstop_test::{Fake, Reply, chat_request, post_json, read_body};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use tower::ServiceExt;
 
-use crate::rig::{Answer, Rig, open, send, until, with};
+use crate::rig::{Answer, Rig, open, parse, send, until, with};
 
 const QUICK: &str = "retry.attempts = 2\n";
 
@@ -247,4 +247,23 @@ async fn a_whole_answer_in_place_of_a_stream_is_not_blamed_on_the_caller() {
     let whole = r#"{"choices":[{"message":{"content":"Hi"},"finish_reason":"stop"}]}"#;
     rig.both(Reply::body(200, whole).header("content-type", "application/json"));
     assert_eq!(send(rig.request("/v1/chat/completions", true)).await.status, 502);
+}
+
+#[tokio::test]
+async fn a_key_is_recognised_however_its_punctuation_is_escaped() {
+    let words = r#"{"error":{"message":"odd header Q1w2E3r4T5y6U7i8\/o9%2B"}}"#;
+    let server = Fake::new("a").always(Reply::body(400, words)).serve().await.unwrap();
+    let settings = format!("[[endpoint]]\nurl = '{}'\nkey = 'Q1w2E3r4T5y6U7i8/o9+'", server.url());
+    let rig = Rig::new("").await;
+    rig.gateway.reload(parse(&settings).unwrap()).unwrap();
+    let answer = rig.chat().await;
+    assert_eq!((answer.status, answer.text.contains("Q1w2")), (502, false));
+}
+
+#[tokio::test]
+async fn a_providers_page_cannot_run_on_the_gateways_origin() {
+    let rig = Rig::new("").await;
+    rig.both(Reply::body(200, "<script></script>").header("content-type", "text/html"));
+    let answer = send(rig.get("/v1/models")).await;
+    assert!(answer.header("content-security-policy").unwrap().starts_with("sandbox"));
 }

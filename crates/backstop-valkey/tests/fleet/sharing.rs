@@ -87,6 +87,17 @@ async fn a_park_ends_for_all_when_any_replica_finds_the_key_good() {
 
 #[tokio::test]
 #[ignore = "needs valkey-server or redis-server"]
+async fn a_reset_elsewhere_earns_a_trial_at_the_replica_that_parked_the_key() {
+    let server = Server::start().await;
+    let [a, b] = server.replicas().await;
+    a.gate.shut(Reason::Parked, Instant::now() + 9 * MINUTE);
+    eventually(|| b.is(Reason::PeerParked)).await;
+    b.gate.recover();
+    eventually(|| matches!(a.gate.availability(), Availability::OnTrial { .. })).await;
+}
+
+#[tokio::test]
+#[ignore = "needs valkey-server or redis-server"]
 async fn an_open_breaker_is_only_a_hint() {
     let server = Server::start().await;
     let [a, b] = server.replicas().await;

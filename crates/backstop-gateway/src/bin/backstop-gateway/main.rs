@@ -134,7 +134,16 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 fn load(file: &Path, listen: Option<SocketAddr>) -> anyhow::Result<Config> {
-    let read = || anyhow::Ok(Config::parse(&fs::read_to_string(file)?)?.listen_at(listen)?);
+    let read = || {
+        let bytes = fs::read(file)?;
+        // A byte order mark outranks UTF-8: PowerShell writes UTF-16.
+        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+        if is_damaged {
+            let line = 1 + text.lines().take_while(|line| !line.contains('\u{fffd}')).count();
+            anyhow::bail!("line {line}: save the file as UTF-8");
+        }
+        Ok(Config::parse(&text)?.listen_at(listen)?)
+    };
     read().with_context(|| file.display().to_string())
 }
 
