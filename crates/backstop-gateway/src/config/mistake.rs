@@ -10,9 +10,10 @@ use toml::{
     de::{DeTable, DeValue, Deserializer},
 };
 
-/// How serde quotes a value of the wrong type, which may be a secret.
-static QUOTED_VALUE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"string "(\\.|[^"])*""#).expect("the pattern is valid"));
+/// How serde quotes a value of the wrong type, or one too long for a variant. It may be a secret.
+static QUOTED_VALUE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(string) "(?:\\.|[^"])*"|(variant) `[^`]{16,}`"#).expect("the pattern is valid")
+});
 
 /// A mistake in a settings file. It never quotes the line, which may hold a secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,7 +85,7 @@ impl<'i> Source<'i> {
             let fails_alike =
                 |entry: &Entry<'i>| read(&entry.alone).is_err_and(|alone| alone == error);
             let culprit = entries(&part).into_iter().find(fails_alike);
-            let message = QUOTED_VALUE.replace_all(error.message(), "a string");
+            let message = QUOTED_VALUE.replace_all(error.message(), "$1$2");
             let is_unknown = message.starts_with("unknown field");
             let cause = match &culprit {
                 Some(entry) if !is_unknown => format!("`{}`: {message}", entry.name),

@@ -70,6 +70,7 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
 fn no_secret_is_quoted_in_a_mistake_or_a_summary() {
     for line in [
         "headers = 'Authorization: \"sk-hidden\"'",
+        "auth = 'Bearer sk-hidden-1'",
         "api_key_env = 'sk-hidden-1'",
         "key = 'sk-hidden' oops",
         "key = \"sk-hidden\\n1\"",
