@@ -175,7 +175,7 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
                 } else {
                     MAX_ERROR_BODY
                 };
-                let finding = match (body.is_whole() && body.held().len() <= cap, is_success) {
+                let finding = match (body.is_whole() && body.held_len() <= cap, is_success) {
                     (true, _) => judge.body(&head, body.held()),
                     (false, false) => judge.body(&head, &[]),
                     (false, true) => {
@@ -195,12 +195,12 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
 /// Reads just enough to tell.
 fn poll_is_json<B: ResponseBody>(body: &mut Replay<B>, cx: &mut Context<'_>) -> Poll<bool> {
     loop {
-        let seen = body.held().len();
+        let seen = body.held_len();
         match begins_as_json(&body.held()[..seen.min(MAX_OPENING)]) {
             None if seen < MAX_OPENING => ready!(body.poll_fill(seen, cx)),
             is_json => return Poll::Ready(is_json == Some(true)),
         }
-        if body.held().len() == seen {
+        if body.held_len() == seen {
             return Poll::Ready(false);
         }
     }

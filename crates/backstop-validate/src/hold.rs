@@ -41,7 +41,7 @@ impl Hold {
         loop {
             let step = cap.min(self.share.size() + STEP);
             ready!(body.poll_fill(step, cx));
-            let held = body.held().len();
+            let held = body.held_len();
             self.cover(held)?;
             if held <= step || held > cap {
                 return Poll::Ready(Ok(()));

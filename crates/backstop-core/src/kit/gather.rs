@@ -4,13 +4,14 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http_body::Body;
 
 use crate::{BoxError, Error};
 
-/// A declared length is believed only this far ahead of the bytes that have come.
-const MAX_RESERVE: u64 = 1 << 20;
+/// A large body is kept in segments of this size, which an allocator can reuse. One buffer that
+/// grew would leave it holding every size on the way.
+const SEGMENT: usize = 1 << 20;
 
 const MAX_REQUEST: u64 = 256 << 20;
 
@@ -18,7 +19,8 @@ const MAX_REQUEST: u64 = 256 << 20;
 #[derive(Default)]
 pub struct Gather {
     only: Bytes,
-    joined: BytesMut,
+    full: Vec<Vec<u8>>,
+    last: Vec<u8>,
 }
 
 impl Gather {
@@ -30,9 +32,23 @@ impl Gather {
             return;
         }
         let first = mem::take(&mut self.only);
-        self.joined.reserve(first.len() + chunk.len() + to_come.min(MAX_RESERVE) as usize);
-        self.joined.extend_from_slice(&first);
-        self.joined.extend_from_slice(&chunk);
+        let expected = to_come.saturating_add((first.len() + chunk.len()) as u64);
+        self.last.reserve(expected.min((SEGMENT - self.last.len()) as u64) as usize);
+        self.append(&first);
+        self.append(&chunk);
+    }
+
+    fn append(&mut self, mut bytes: &[u8]) {
+        while let Some(fitting) = bytes.split_off(..SEGMENT - self.last.len()) {
+            self.last.extend_from_slice(fitting);
+            self.full.push(mem::replace(&mut self.last, Vec::with_capacity(SEGMENT)));
+        }
+        self.last.extend_from_slice(bytes);
+    }
+
+    /// Puts the bytes in one piece, once no more are to come.
+    pub fn join(&mut self) {
+        self.only = mem::take(self).into_bytes();
     }
 
     /// Reads the rest of a request's body, of up to 256 MiB, and takes all its bytes.
@@ -54,16 +70,16 @@ impl Gather {
         Poll::Ready(Err(Error::bad_request("its body is over 256 MiB")))
     }
 
-    /// The bytes so far.
+    /// The bytes so far, or only their first MiB until they are [joined](Self::join).
     #[inline]
-    pub fn as_slice(&self) -> &[u8] {
-        if self.joined.is_empty() { &self.only } else { &self.joined }
+    pub fn start(&self) -> &[u8] {
+        if self.only.is_empty() { self.full.first().unwrap_or(&self.last) } else { &self.only }
     }
 
     /// How many bytes there are.
     #[inline]
     pub fn len(&self) -> usize {
-        self.only.len() + self.joined.len()
+        self.only.len() + self.full.len() * SEGMENT + self.last.len()
     }
 
     /// Whether there are none.
@@ -74,8 +90,12 @@ impl Gather {
 
     /// The bytes, in one piece.
     #[inline]
-    pub fn into_bytes(self) -> Bytes {
-        if self.joined.is_empty() { self.only } else { self.joined.freeze() }
+    pub fn into_bytes(mut self) -> Bytes {
+        if self.full.is_empty() {
+            return if self.last.is_empty() { self.only } else { self.last.into() };
+        }
+        self.full.push(self.last);
+        self.full.concat().into()
     }
 }
 

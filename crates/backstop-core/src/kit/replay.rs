@@ -51,6 +51,7 @@ impl<B: ResponseBody> Replay<B> {
                 None => {}
             }
             self.rest = None;
+            ahead.data.join();
         }
         Poll::Ready(())
     }
@@ -68,9 +69,14 @@ impl<B: ResponseBody> Replay<B> {
         }
     }
 
-    /// The bytes that have been read ahead.
+    /// The bytes that have been read ahead, or only their first MiB until the body has ended.
     pub fn held(&self) -> &[u8] {
-        self.ahead.as_ref().map_or(&[], |ahead| ahead.data.as_slice())
+        self.ahead.as_ref().map_or(&[], |ahead| ahead.data.start())
+    }
+
+    /// How many bytes have been read ahead.
+    pub fn held_len(&self) -> usize {
+        self.ahead.as_ref().map_or(0, |ahead| ahead.data.len())
     }
 
     /// Whether the body has been read to its end, with no error.
@@ -122,7 +128,7 @@ impl<B: ResponseBody> Body for Replay<B> {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let held = self.held().len() as u64;
+        let held = self.held_len() as u64;
         let rest = match &self.rest {
             Some(rest) => rest.size_hint(),
             None if self.is_whole() => SizeHint::with_exact(0),

@@ -92,3 +92,23 @@ async fn a_flood_of_keep_alives_fails_the_stream() {
         assert_stream(&layer, &format!("{run}{quiet}"), End::Never, Seen::Broken(run)).await;
     }
 }
+
+#[tokio::test]
+async fn a_body_of_megabytes_is_judged_and_passed_on_whole_however_it_comes() {
+    let text: String = (0..1 << 18).map(|number| format!("{number:011},")).collect();
+    let expected = text.clone();
+    let layer =
+        ValidateLayer::default().check_body(move |_, body| match body == expected.as_bytes() {
+            true => Ok(()),
+            false => Err(Flaw::invalid("it has changed")),
+        });
+    let too_small = capped(ValidateLayer::builder().max_response_body(2 << 20));
+    for size in [4099, 1 << 20, (2 << 20) + 1] {
+        for layer in [&layer, &too_small] {
+            assert!(
+                see(layer, json(&text).chunks_of(size)).await == Seen::Whole(text.clone()),
+                "{size}"
+            );
+        }
+    }
+}
