@@ -84,8 +84,10 @@ impl Shape {
                 Endpoint::new(*name, format!("http://{name}/v1"))
                     .strip_prefix("/v1")
                     .bearer(key_of(name))
+                    .credential_parameter("key")
             };
-            let failover = FailoverLayer::builder().balance(self.balance).hedge(self.hedge);
+            let failover =
+                FailoverLayer::builder().balance(self.balance).hedge(self.hedge).alias("http://a");
             let failover = failover.build(NAMES[..self.endpoints].iter().map(endpoint)).unwrap();
             BoxClient::new(failover.services(|endpoint, rewrite| {
                 self.around_endpoint(providers, endpoint.gate(), Some(rewrite), &mut watch)

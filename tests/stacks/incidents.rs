@@ -343,6 +343,8 @@ async fn an_axum_body_is_resent_with_the_same_bytes_headers_and_extensions() {
 
 #[tokio::test(start_paused = true)]
 async fn a_short_total_outage_is_ridden_out_and_a_long_one_refused_at_once() {
+    // The bound on calls depends on the retries' jitter.
+    fastrand::seed(1);
     let only = Fake::new("a").script(|call| {
         let is_down = call.at < secs(3.0) || call.at > secs(20.0);
         if is_down { Reply::status(503) } else { Reply::ok() }

@@ -1,6 +1,8 @@
 //! Whole stacks, on paused time and over loopback sockets.
 
 mod incidents;
+mod redirects;
+mod resuming;
 mod scale;
 mod steering;
 mod support;

@@ -64,9 +64,16 @@ struct Run {
     hung: Vec<f64>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Loss {
+    NotCut,
+    TooLongAfterCut,
+}
+
 /// Fails if a healthy answer is cut before the deadline, or is asked for twice.
 async fn run(load: Load) -> Run {
     let (pair, (hung, hung_calls)) = (Pair::new(), std::sync::mpsc::channel());
+    let hang_begins = load.hangs.start;
     pair.b.log_limit(0).script(healthy);
     pair.a.log_limit(0).script(move |call| {
         if !load.hangs.contains(&call.at.as_secs_f64()) {
@@ -97,23 +104,28 @@ async fn run(load: Load) -> Run {
             let response = match response.await {
                 Ok(response) => response,
                 Err(error) => {
-                    // After a hang, the very longest answers no longer fit in the deadline.
                     let ends: Vec<_> =
                         error.ledger().unwrap().attempts().iter().map(Attempt::error).collect();
+                    // One call's silence is no evidence, so the first to hang are not cut.
+                    if ends == [Some(ErrorKind::Deadline)] {
+                        assert!((0.0..300.0).contains(&(at - hang_begins)), "lost at {at}");
+                        return Err(Loss::NotCut);
+                    }
                     assert_eq!(ends, [Some(ErrorKind::AttemptTimeout), Some(ErrorKind::Deadline)]);
-                    return None;
+                    return Err(Loss::TooLongAfterCut);
                 }
             };
             let is_primary = backstop::served_by(&response) == Some("a");
             assert_eq!(response.status(), 200);
             assert!(read_body(response).await.error.is_none());
-            Some((at, is_primary))
+            Ok((at, is_primary))
         });
         at -= (1.0 - rng.f64()).ln() / load.per_second;
     }
     let (served, hung): (_, Vec<_>) = (requests.join_all().await, hung_calls.try_iter().collect());
-    assert_eq!(pair.a.count() + pair.b.count(), served.len() + hung.len());
-    let lost = served.iter().filter(|served| served.is_none()).count();
+    let [not_cut, lost] = [Loss::NotCut, Loss::TooLongAfterCut]
+        .map(|loss| served.iter().filter(|&&served| served == Err(loss)).count());
+    assert_eq!(pair.a.count() + pair.b.count(), served.len() + hung.len() - not_cut);
     assert_eq!((pair.a.abandoned(), pair.b.abandoned()), (hung.len(), lost));
     assert!(lost <= hung.len() / 50, "{lost} of {} were lost", hung.len());
     Run { served: Served(served.into_iter().flatten().collect()), hung }

@@ -23,7 +23,6 @@ use crate::{
 pub(crate) struct Circuit {
     pub(crate) gate: Gate,
     pub(crate) machine: Mutex<Machine>,
-    config: Arc<BreakerConfig>,
     is_bound: bool,
     tickets: Counter,
     /// A hint only: a success that misses it is still a gap between runs of failures.
@@ -43,17 +42,22 @@ impl Circuit {
         is_bound: bool,
         opened: Arc<Notify>,
     ) -> Self {
-        let machine = Machine::new(config.clone(), gate.clone());
+        let machine = Machine::new(config, gate.clone());
         let needs_successes = AtomicBool::new(machine.needs_successes());
         Self {
             gate,
             machine: Mutex::new(machine),
-            config,
             is_bound,
             tickets: Counter::default(),
             needs_successes,
             opened,
         }
+    }
+
+    pub(crate) fn configure(&self, config: Arc<BreakerConfig>) {
+        let mut machine = self.machine.lock();
+        machine.configure(config);
+        self.needs_successes.store(machine.needs_successes(), Relaxed);
     }
 
     pub(crate) fn next_ticket(&self) -> u64 {
@@ -86,7 +90,8 @@ impl Circuit {
                 && attempt.endpoint().is_none_or(|name| name == &**self.gate.name())
         };
         ledger.has_blamed_destination()
-            || self.config.count_throttled && ledger.attempts().iter().any(was_throttled_here)
+            || ledger.attempts().iter().any(was_throttled_here)
+                && self.machine.lock().config.count_throttled
     }
 
     /// Whether it is refusing calls for now, and not looking for a trial.
@@ -94,9 +99,10 @@ impl Circuit {
         self.gate.may_be_shut() && matches!(self.gate.availability(), Availability::Shut { .. })
     }
 
-    fn record(&self, ticket: Ticket, outcome: Outcome) {
+    fn record(&self, permit: &Permit, end: End) {
         let mut machine = self.machine.lock();
-        machine.record(ticket, outcome, self.next_ticket(), Instant::now());
+        let outcome = permit.outcome(end, &machine.config);
+        machine.record(permit.ticket(), outcome, self.next_ticket(), Instant::now());
         self.needs_successes.store(machine.needs_successes(), Relaxed);
         drop(machine);
         self.announce();
@@ -125,8 +131,7 @@ impl Permit {
         Ticket { number: self.number, is_trial: self.is_trial }
     }
 
-    fn outcome(&self, end: End) -> Outcome {
-        let config = &self.circuit.config;
+    fn outcome(&self, end: End, config: &BreakerConfig) -> Outcome {
         match end {
             End::Success => Outcome::Success,
             End::Failure(verdict, _) if verdict.parks_endpoint() => Outcome::BadAccount,
@@ -163,7 +168,7 @@ impl Observer for Permit {
         let changes_nothing = matches!(end, End::Success | End::Abandoned)
             && !self.circuit.needs_successes.load(Relaxed);
         if self.is_trial || !changes_nothing {
-            self.circuit.record(self.ticket(), self.outcome(end));
+            self.circuit.record(&self, end);
         }
     }
 }

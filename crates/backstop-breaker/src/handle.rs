@@ -1,25 +1,30 @@
+use std::sync::Arc;
+
 use backstop_core::{
     Change, CircuitState, Gate, Reason,
     kit::{Lease, Table},
 };
 use http::Uri;
-use tokio::sync::broadcast;
+use tokio::sync::{Notify, broadcast};
 
 use crate::circuit::Circuit;
 
 /// Reaches the circuits of a [`BreakerLayer`](crate::BreakerLayer).
 #[derive(Clone, Debug)]
-pub struct BreakerHandle(pub(crate) Table<Circuit>);
+pub struct BreakerHandle {
+    pub(crate) circuits: Table<Circuit>,
+    pub(crate) opened: Arc<Notify>,
+}
 
 impl BreakerHandle {
     /// The circuit that requests to `uri` go through.
     pub fn circuit(&self, uri: &Uri) -> CircuitHandle {
-        CircuitHandle(self.0.get(uri))
+        CircuitHandle(self.circuits.get(uri))
     }
 
     /// Every circuit there is.
     pub fn circuits(&self) -> Vec<CircuitHandle> {
-        self.0.all().into_iter().map(CircuitHandle).collect()
+        self.circuits.all().into_iter().map(CircuitHandle).collect()
     }
 }
 

@@ -56,7 +56,16 @@ impl BreakerLayer {
 
     /// A handle to read and control the circuits.
     pub fn handle(&self) -> BreakerHandle {
-        BreakerHandle(self.circuits.clone())
+        BreakerHandle { circuits: self.circuits.clone(), opened: self.opened.clone() }
+    }
+
+    /// A layer that carries on the circuits of the layer that `earlier` came from, under this
+    /// layer's settings.
+    #[must_use]
+    pub fn resume(&self, earlier: &BreakerHandle) -> Self {
+        let (BreakerHandle { circuits, opened }, config) = (earlier.clone(), self.config.clone());
+        circuits.update_all(move |circuit| circuit.configure(config.clone()));
+        Self { config: self.config.clone(), circuits, opened }
     }
 
     pub(crate) fn new(config: Arc<BreakerConfig>, gates: Gates) -> Self {
@@ -105,8 +114,9 @@ impl<S: Clone> Clone for Breaker<S> {
 
 impl<S> Breaker<S> {
     /// An open circuit refuses without its inner service, so it must not wait for it. A trial
-    /// needs the inner service, and waits for it as any call does.
-    fn poll_any_open(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    /// needs the inner service, and waits for it as any call does. The next call's origin is not
+    /// known here, so one origin that is still in use keeps the backpressure on.
+    fn poll_all_open(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while self
             .wake
             .get_or_insert_with(|| Box::pin(self.opened.clone().notified_owned()))
@@ -116,7 +126,7 @@ impl<S> Breaker<S> {
         {
             self.wake = None;
         }
-        match self.circuits.any(Circuit::is_open) {
+        match self.circuits.are_all(Circuit::is_open) {
             true => Poll::Ready(()),
             false => Poll::Pending,
         }
@@ -135,7 +145,7 @@ where
     #[inline(always)]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         self.is_inner_ready = self.inner.poll_ready(cx).map_err(Error::wrap)?.is_ready();
-        if self.is_inner_ready { Poll::Ready(Ok(())) } else { self.poll_any_open(cx).map(Ok) }
+        if self.is_inner_ready { Poll::Ready(Ok(())) } else { self.poll_all_open(cx).map(Ok) }
     }
 
     #[inline(always)]

@@ -48,7 +48,7 @@ pub(crate) struct Ticket {
 
 #[derive(Debug)]
 pub(crate) struct Machine {
-    config: Arc<BreakerConfig>,
+    pub(crate) config: Arc<BreakerConfig>,
     gate: Gate,
     runs: Runs,
     /// The latest results, if there is a `failure_rate`; `true` for a failure.
@@ -108,6 +108,14 @@ impl Machine {
             refused: 0,
             openings: 0,
         }
+    }
+
+    /// Takes new settings, and keeps the counts that still mean the same under them.
+    pub(crate) fn configure(&mut self, config: Arc<BreakerConfig>) {
+        if config.rate_window != self.config.rate_window {
+            self.forget_rate();
+        }
+        self.config = config;
     }
 
     /// Whether a success could change anything.
@@ -262,6 +270,10 @@ impl Machine {
     fn begin_epoch(&mut self, next: u64) {
         self.epoch = next;
         self.runs.forget_before(next);
+        self.forget_rate();
+    }
+
+    fn forget_rate(&mut self) {
         self.window.clear();
         self.window_failures = 0;
     }

@@ -47,6 +47,13 @@ impl Budget {
         Self { per_request: 0, ..self.clone() }
     }
 
+    /// This budget's rules on the balance of `earlier`, which the two then share.
+    #[must_use]
+    pub fn resume(&self, earlier: &Self) -> Self {
+        earlier.balance.fetch_min(self.ceiling, Relaxed);
+        Self { balance: earlier.balance.clone(), ..*self }
+    }
+
     /// Credits one request. A full balance is only read, so healthy traffic shares no write.
     #[inline]
     pub fn deposit(&self) {

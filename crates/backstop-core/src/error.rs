@@ -203,6 +203,10 @@ impl Error {
         self.detail.as_ref()?.ledger.as_ref()
     }
 
+    pub(crate) fn set_verdict(&mut self, verdict: Verdict) {
+        self.verdict = verdict;
+    }
+
     pub(crate) fn take_ledger(&mut self) -> Option<Ledger> {
         self.detail.as_mut()?.ledger.take()
     }

@@ -171,6 +171,7 @@ impl Attempt {
     /// A 503 proves nothing, since a proxy sends one after its upstream resets.
     pub fn may_have_been_processed(&self) -> bool {
         match (self.status, self.error) {
+            _ if self.verdict.is_unprocessed() => false,
             (Some(status), _) => !matches!(status.as_u16(), 401 | 408 | 421 | 425 | 429),
             (None, Some(kind)) => kind != ErrorKind::Connect && !kind.is_refusal(),
             (None, None) => true,

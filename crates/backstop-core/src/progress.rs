@@ -1,7 +1,9 @@
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
+
+use crate::Verdict;
 
 /// A response extension in which the validator tells outer layers how a stream is doing.
 ///
@@ -13,11 +15,11 @@ pub struct Progress(Arc<Counts>);
 struct Counts {
     outputs: AtomicU64,
     complete: AtomicBool,
-    broken: AtomicBool,
+    failure: OnceLock<Verdict>,
 }
 
 impl Progress {
-    /// Notes real output.
+    /// Notes real output, or a sign that the server is working on some.
     #[inline]
     pub fn advance(&self) {
         self.0.outputs.fetch_add(1, Relaxed);
@@ -28,9 +30,14 @@ impl Progress {
         self.0.complete.store(true, Relaxed);
     }
 
+    /// Notes that the answer goes on after all.
+    pub fn set_incomplete(&self) {
+        self.0.complete.store(false, Relaxed);
+    }
+
     /// Notes that the answer has failed, even if the reader has yet to reach the failure.
-    pub fn set_broken(&self) {
-        self.0.broken.store(true, Relaxed);
+    pub fn set_failure(&self, verdict: Verdict) {
+        self.0.failure.get_or_init(|| verdict);
     }
 
     /// How often real output has come.
@@ -41,11 +48,11 @@ impl Progress {
 
     /// Whether the whole answer has come, with no failure.
     pub fn is_complete(&self) -> bool {
-        self.0.complete.load(Relaxed) && !self.is_broken()
+        self.0.complete.load(Relaxed) && self.failure().is_none()
     }
 
-    /// Whether the answer has failed.
-    pub fn is_broken(&self) -> bool {
-        self.0.broken.load(Relaxed)
+    /// The verdict on the answer, if it has failed.
+    pub fn failure(&self) -> Option<Verdict> {
+        self.0.failure.get().copied()
     }
 }

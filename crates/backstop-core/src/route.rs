@@ -12,6 +12,7 @@ use std::{collections::BTreeSet, sync::Arc};
 pub struct Route {
     only: Option<Arc<BTreeSet<Box<str>>>>,
     prefer: Option<Arc<[Box<str>]>>,
+    reserves: Option<Arc<[Box<str>]>>,
 }
 
 impl Route {
@@ -25,7 +26,29 @@ impl Route {
     pub fn only(self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let allowed = names.into_iter().filter(|name| self.allows(name.as_ref()));
         let only = allowed.map(|name| name.as_ref().into()).collect();
-        Self { only: Some(Arc::new(only)), ..self }
+        Self { only: Some(Arc::new(only)), reserves: None, ..self }
+    }
+
+    /// Allows only the first of these endpoints, and each later one only once the one before it
+    /// has found the request [unsuitable](crate::Class::Unsuitable).
+    ///
+    /// This looks for the endpoint that holds something which the request names.
+    #[must_use]
+    pub fn search(self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let allowed = names.into_iter().filter(|name| self.allows(name.as_ref()));
+        let names: Vec<_> = allowed.map(|name| name.as_ref().into()).collect();
+        self.searching(&names)
+    }
+
+    /// The route on which a [search](Self::search) goes on, if any endpoint is left.
+    pub fn search_on(&self) -> Option<Self> {
+        Some(self.clone().searching(self.reserves.as_ref()?))
+    }
+
+    fn searching(self, names: &[Box<str>]) -> Self {
+        let (first, rest) = names.split_at(names.len().min(1));
+        let only = Some(Arc::new(first.iter().cloned().collect()));
+        Self { only, reserves: (!rest.is_empty()).then(|| rest.into()), ..self }
     }
 
     /// Tries these endpoints first, in this order, in place of any earlier preference.

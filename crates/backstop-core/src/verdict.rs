@@ -66,21 +66,45 @@ impl Class {
 pub struct Verdict {
     class: Class,
     wait: Option<Duration>,
-    about_account: bool,
+    subject: Subject,
+    is_unprocessed: bool,
+}
+
+/// What a refusal is about, where that decides who is at fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Subject {
+    Other,
+    Account,
+    Permission,
+    Policy,
+    /// A backup does not take a request that was written for another endpoint.
+    Backup,
 }
 
 impl Verdict {
     /// A verdict with no wait.
     pub const fn new(class: Class) -> Self {
-        Self { class, wait: None, about_account: false }
+        Self { class, wait: None, subject: Subject::Other, is_unprocessed: false }
     }
 
     /// The credential that was sent is refused or out of credit.
     ///
     /// That is the caller's error, until the layer that supplied the credential claims it with
-    /// [`with_class`](Self::with_class). So one caller's bad key never parks an endpoint.
+    /// [`claimed`](Self::claimed). So one caller's bad key never parks an endpoint.
     pub const fn bad_account() -> Self {
-        Self { class: Class::CallerError, wait: None, about_account: true }
+        Self { subject: Subject::Account, ..Self::new(Class::CallerError) }
+    }
+
+    /// The credential that was sent may not do what the endpoint is there for.
+    ///
+    /// It is claimed as a [bad account](Self::bad_account) is, but parks nothing.
+    pub const fn forbidden() -> Self {
+        Self { subject: Subject::Permission, ..Self::new(Class::CallerError) }
+    }
+
+    /// A policy blocks the request. That is final, even when a backup says it.
+    pub const fn blocked() -> Self {
+        Self { subject: Subject::Policy, ..Self::new(Class::CallerError) }
     }
 
     /// Reads the error's verdict, else one stamped on the response, else the response's head.
@@ -130,6 +154,38 @@ impl Verdict {
         Self { wait, ..self }
     }
 
+    /// The same verdict, from a server that is known not to have acted on the request.
+    #[must_use]
+    pub const fn unprocessed(self) -> Self {
+        Self { is_unprocessed: true, ..self }
+    }
+
+    /// The verdict where the endpoint supplied the credential, so that a refusal of the credential
+    /// is the endpoint's fault.
+    #[must_use]
+    pub const fn claimed(self) -> Self {
+        match (self.class, self.subject) {
+            (Class::CallerError, Subject::Account | Subject::Permission) => {
+                self.with_class(Class::Unusable)
+            }
+            _ => self,
+        }
+    }
+
+    /// The verdict where a backup gave the response. The caller wrote the request for another
+    /// endpoint, so an objection to it means only "not here".
+    #[must_use]
+    pub const fn at_backup(self) -> Self {
+        match (self.class, self.subject) {
+            (_, Subject::Policy) => self,
+            (Class::CallerError | Class::Unsuitable, Subject::Other) => {
+                Self { class: Class::Unsuitable, subject: Subject::Backup, ..self }
+            }
+            (Class::CallerError, _) => self.with_class(Class::Unsuitable),
+            _ => self,
+        }
+    }
+
     /// What kind of result this is.
     pub const fn class(&self) -> Class {
         self.class
@@ -142,12 +198,35 @@ impl Verdict {
 
     /// Whether the failure is about the credential or its credit.
     pub const fn is_about_account(&self) -> bool {
-        self.about_account
+        matches!(self.subject, Subject::Account)
+    }
+
+    /// Whether a policy has [blocked](Self::blocked) the request.
+    pub const fn is_blocked(&self) -> bool {
+        matches!(self.subject, Subject::Policy)
     }
 
     /// Whether the endpoint's own account is at fault, so that every call to it will fail.
     pub fn parks_endpoint(&self) -> bool {
-        self.about_account && self.class == Class::Unusable
+        self.is_about_account() && self.class == Class::Unusable
+    }
+
+    pub(crate) fn is_backups_objection(&self) -> bool {
+        self.subject == Subject::Backup
+    }
+
+    pub(crate) fn is_unprocessed(&self) -> bool {
+        self.is_unprocessed
+    }
+
+    /// Gives a result a new verdict, if `revise` changes the one that it has.
+    pub fn revise<B>(result: &mut Result<Response<B>, Error>, revise: impl FnOnce(Self) -> Self) {
+        let before = Self::of(result.as_ref());
+        match (revise(before), result) {
+            (after, _) if after == before => {}
+            (after, Ok(response)) => _ = response.extensions_mut().insert(after),
+            (after, Err(error)) => error.set_verdict(after),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 use std::{fmt, sync::Arc};
 
 use backstop_core::{ConfigError, Gate, kit::CREDENTIAL_HEADERS};
-use http::{HeaderName, HeaderValue, header};
+use http::{HeaderName, HeaderValue, Uri, header};
 
 use crate::target::Target;
 
@@ -47,10 +47,19 @@ impl Endpoint {
     }
 
     /// Sends a secret header. An endpoint with a credential of its own never sees the caller's, and
-    /// a 401 or 403 is then its fault. The other endpoints too take a caller's header of this name
+    /// a 401 is then its fault. The other endpoints too take a caller's header of this name
     /// for a credential.
     pub fn credential(self, name: impl TryInto<HeaderName>, value: impl AsRef<str>) -> Self {
         self.set_header(name, value.as_ref(), true)
+    }
+
+    /// Says that this query parameter carries a credential, so that a caller's is removed as its
+    /// `Authorization` is. A `key`, `api_key` or `access_token` in the endpoint's URL says the same.
+    pub fn credential_parameter(self, name: impl Into<String>) -> Self {
+        self.edit("credential_parameter", |target| {
+            target.credential_parameters.push(name.into());
+            Ok(())
+        })
     }
 
     /// Sends a header, in place of the caller's of that name.
@@ -68,7 +77,7 @@ impl Endpoint {
         })
     }
 
-    /// Says that it needs no credential but those it is given here, if any. A 401 or 403 is then
+    /// Says that it needs no credential but those it is given here, if any. A 401 is then
     /// its fault, unless the caller's credentials were let through.
     pub fn self_sufficient(self) -> Self {
         self.edit("self_sufficient", |target| {
@@ -134,6 +143,11 @@ impl Endpoint {
             self.target.as_ref().map(drop).map_err(Clone::clone)
         };
         checks().map_err(|error| error.at_endpoint(name))
+    }
+
+    /// Whether an absolute `uri` may be sent to it. One with no URL gets any request unchanged.
+    pub(crate) fn covers(&self, uri: &Uri) -> bool {
+        self.target().is_none_or(|target| target.covers(uri))
     }
 
     pub(crate) fn target(&self) -> Option<&Target> {

@@ -18,7 +18,7 @@ use crate::{
     flights::Landing,
     member::Booking,
     run::{Attempted, Run},
-    service::Shared,
+    service::{Broken, Shared},
 };
 
 /// The body of a response from [`Failover`](crate::Failover).
@@ -77,6 +77,7 @@ where
         mut request: Request<B>,
         keeping: Keeping,
         kept: Poll<Result<Option<Snapshot<B, R>>, Error>>,
+        broken: Option<Broken>,
     ) -> Self {
         if shared.pool.config.hedge {
             shared.pool.hedges.deposit();
@@ -86,7 +87,11 @@ where
                 Poll::Ready(snapshot) => snapshot?,
                 Poll::Pending => keeping.finish(&mut request).await?,
             };
-            Run::new(shared, request, snapshot).finish(None).await
+            let mut run = Run::new(shared, request, snapshot)?;
+            if let Some((index, error)) = broken {
+                run.discard(index, error);
+            }
+            run.finish(None).await
         };
         Self { attempt: None, first: None, failure: None, rest: Some(Box::pin(rest)) }
     }
@@ -106,7 +111,7 @@ where
                     None => Keeping::new(usize::MAX).finish(&mut request).await?,
                     own => own,
                 };
-                Run::new(shared, request, snapshot).finish(Some(landing)).await
+                Run::new(shared, request, snapshot)?.finish(Some(landing)).await
             }));
         }
         this.rest.as_mut().expect(DONE).as_mut().poll(cx)

@@ -2,10 +2,14 @@ use std::{collections::HashSet, marker::PhantomData, sync::Arc, time::Duration};
 
 #[cfg(feature = "serde")]
 use backstop_core::kit::duration;
-use backstop_core::{Budget, Cloned, Collected, ConfigError};
+use backstop_core::{Budget, Cloned, Collected, ConfigError, kit::remove_headers};
+use http::{HeaderMap, Uri};
 use tower_layer::Layer;
 
-use crate::{Balance, Endpoint, Failover, Rewrite, RewriteLayer, pool::Pool};
+use crate::{
+    Balance, Endpoint, Failover, Rewrite, RewriteLayer, address::Aliases,
+    credentials::CredentialNames, pool::Pool, target::Target,
+};
 
 const MAX_ENDPOINTS: usize = 10_000;
 
@@ -15,6 +19,8 @@ backstop_core::config! {
         /// How endpoints of equal priority share the load. Default: none, and so endpoints are
         /// tried in the order given, unless they have priorities or weights.
         balance: Option<Balance> = None,
+        /// The absolute URLs that stand for the pool: see [`alias`](Self::alias). Default: none.
+        aliases: Vec<String> = Vec::new(),
         /// When an attempt is overdue, starts another elsewhere and takes the first good answer.
         /// This can bill twice. It needs a health layer on each endpoint's gate, and applies only
         /// to requests that are harmless to send twice. Default: no.
@@ -34,6 +40,18 @@ backstop_core::config! {
 }
 
 impl FailoverConfig {
+    /// Names the pool, for clients that need absolute URLs: a request for `url/X` is one for `/X`.
+    /// With `"*"`, only the path and query of any URL count, as a reverse proxy needs.
+    pub fn alias(mut self, url: impl Into<String>) -> Self {
+        self.aliases.push(url.into());
+        self
+    }
+
+    /// Reports the first mistake in the settings, as building would.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        Aliases::parse(&self.aliases).map(drop)
+    }
+
     /// Checks the settings and the endpoints, and makes the layer.
     pub fn build(
         self,
@@ -51,13 +69,19 @@ impl FailoverConfig {
             ConfigError::ensure(names.insert(endpoint.name()), "name", "is used twice")
                 .map_err(|error| error.at_endpoint(endpoint.name()))?;
         }
-        Ok(FailoverLayer {
+        let targets = || endpoints.iter().filter_map(Endpoint::target);
+        let credentials = CredentialNames::new(
+            targets().flat_map(Target::own_secrets).cloned().collect(),
+            targets().flat_map(|target| &target.credential_parameters).cloned().collect(),
+        );
+        let settings = Settings {
+            aliases: Arc::new(Aliases::parse(&self.aliases)?),
+            credentials: Arc::new(credentials),
             endpoints,
             config: self,
             hedges: Budget::default(),
-            each: Bare,
-            resend: PhantomData,
-        })
+        };
+        Ok(FailoverLayer { settings, each: Bare, resend: PhantomData })
     }
 }
 
@@ -65,11 +89,18 @@ impl FailoverConfig {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct FailoverLayer<E = Bare, R = Collected> {
-    endpoints: Arc<[Endpoint]>,
-    config: FailoverConfig,
-    hedges: Budget,
+    settings: Settings,
     each: E,
     resend: PhantomData<fn() -> R>,
+}
+
+#[derive(Clone, Debug)]
+struct Settings {
+    endpoints: Arc<[Endpoint]>,
+    aliases: Arc<Aliases>,
+    credentials: Arc<CredentialNames>,
+    config: FailoverConfig,
+    hedges: Budget,
 }
 
 /// Endpoints with no layers of their own.
@@ -99,30 +130,30 @@ impl<E, R> FailoverLayer<E, R> {
         self,
         layers: impl FnMut(&Endpoint) -> L,
     ) -> FailoverLayer<PerEndpoint<L>, R> {
-        let each = PerEndpoint(self.endpoints.iter().map(layers).collect());
-        FailoverLayer {
-            endpoints: self.endpoints,
-            config: self.config,
-            hedges: self.hedges,
-            each,
-            resend: PhantomData,
-        }
+        let each = PerEndpoint(self.settings.endpoints.iter().map(layers).collect());
+        FailoverLayer { settings: self.settings, each, resend: PhantomData }
     }
 
     /// Keeps request bodies by cloning them, for types such as `String` and `Empty`.
     pub fn clone_bodies(self) -> FailoverLayer<E, Cloned> {
-        FailoverLayer {
-            endpoints: self.endpoints,
-            config: self.config,
-            hedges: self.hedges,
-            each: self.each,
-            resend: PhantomData,
-        }
+        FailoverLayer { settings: self.settings, each: self.each, resend: PhantomData }
     }
 
     /// Pays for hedges from the budget of a retry layer outside, and not from one of its own.
-    pub fn hedge_budget(self, budget: &Budget) -> Self {
-        Self { hedges: budget.spend_only(), ..self }
+    pub fn hedge_budget(mut self, budget: &Budget) -> Self {
+        self.settings.hedges = budget.spend_only();
+        self
+    }
+
+    /// Whether `uri` is for the pool or for one of its endpoints. Any other is refused.
+    pub fn serves(&self, uri: &Uri) -> bool {
+        let Settings { aliases, endpoints, .. } = &self.settings;
+        aliases.path(uri).is_some() || endpoints.iter().any(|endpoint| endpoint.covers(uri))
+    }
+
+    /// Removes the headers that may hold a credential for the pool.
+    pub fn remove_credentials(&self, headers: &mut HeaderMap) {
+        remove_headers(headers, |name, value| self.settings.credentials.has_header(name, value));
     }
 
     /// Fails over between hand-built services. `make` should put the [`RewriteLayer`] that it is
@@ -131,12 +162,10 @@ impl<E, R> FailoverLayer<E, R> {
         &self,
         mut make: impl FnMut(&Endpoint, RewriteLayer) -> S,
     ) -> Failover<S, R> {
-        let pool = Arc::new(Pool::new(&self.endpoints, self.config.clone(), self.hedges.clone()));
-        Failover::new(
-            pool,
-            RewriteLayer::for_each(&self.endpoints)
-                .map(|(endpoint, rewrite)| make(endpoint, rewrite)),
-        )
+        let Settings { endpoints, aliases, credentials, config, hedges } = &self.settings;
+        let pool = Pool::new(endpoints.clone(), aliases.clone(), config.clone(), hedges.clone());
+        let rewrites = RewriteLayer::for_each(endpoints, aliases, credentials);
+        Failover::new(Arc::new(pool), rewrites.map(|(endpoint, rewrite)| make(endpoint, rewrite)))
     }
 }
 

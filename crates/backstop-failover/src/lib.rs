@@ -18,7 +18,7 @@
 //!     Endpoint::new("backup", "http://b").bearer("key-b"),
 //! ])?;
 //!
-//! let response = failover.layer(network).oneshot(chat_request("http://api")).await?;
+//! let response = failover.layer(network).oneshot(chat_request("")).await?;
 //! assert_eq!(backstop_core::served_by(&response), Some("backup"));
 //! # Ok(()) }
 //! ```
@@ -26,7 +26,9 @@
 //! Give each endpoint a breaker, pace or health layer with [`FailoverLayer::per_endpoint`], and
 //! read who answered with [`served_by`](backstop_core::served_by).
 
+mod address;
 mod balance;
+mod credentials;
 mod endpoint;
 mod flights;
 mod future;

@@ -3,15 +3,18 @@
 use std::{collections::HashMap, sync::Arc};
 
 use backstop_core::{
-    Availability, Budget, CallKind, Route,
+    Availability, Budget, CallKind, Error, Route,
     kit::{self, DEFAULT_ATTEMPTS, Expiry, Queue, Scope},
 };
+use http::{Request, Uri};
 use tokio::time::Instant;
 
 use crate::{
     Balance, Endpoint, FailoverConfig,
+    address::Aliases,
     balance::{Load, Rota},
     member::{Booking, Member},
+    target::foreign_url,
 };
 
 /// Drawing again spreads an unavailable member's share over the rest of its group.
@@ -26,6 +29,9 @@ pub(crate) struct Pool {
     pub(crate) config: FailoverConfig,
     pub(crate) queue: Queue,
     pub(crate) hedges: Budget,
+    endpoints: Arc<[Endpoint]>,
+    aliases: Arc<Aliases>,
+    has_urls: bool,
     /// By priority.
     groups: Vec<Group>,
     by_name: HashMap<Arc<str>, usize>,
@@ -54,7 +60,12 @@ pub(crate) enum Daring {
 }
 
 impl Pool {
-    pub(crate) fn new(endpoints: &[Endpoint], config: FailoverConfig, hedges: Budget) -> Self {
+    pub(crate) fn new(
+        endpoints: Arc<[Endpoint]>,
+        aliases: Arc<Aliases>,
+        config: FailoverConfig,
+        hedges: Budget,
+    ) -> Self {
         let weight = |index: usize| endpoints[index].weight.unwrap_or(1);
         let queue = Queue::new(config.max_queued, config.max_queued_bytes);
         let members = endpoints.iter().enumerate().map(|(index, endpoint)| {
@@ -82,7 +93,40 @@ impl Pool {
             members: group.to_vec(),
             rota: Rota::new(group.iter().copied().map(weight)),
         });
-        Self { groups: groups.collect(), members, by_name, config, queue, hedges }
+        let groups = groups.collect();
+        let has_urls = endpoints.iter().any(|endpoint| endpoint.target().is_some());
+        Self { groups, members, by_name, endpoints, aliases, has_urls, config, queue, hedges }
+    }
+
+    /// Whether `uri` leaves the choice of an endpoint open.
+    #[inline]
+    pub(crate) fn is_for_any(&self, uri: &Uri) -> bool {
+        !self.has_urls || self.aliases.path(uri).is_some()
+    }
+
+    /// The request's own route, kept to the endpoints that its URL names.
+    pub(crate) fn route_of<B>(&self, request: &Request<B>) -> Result<Option<Route>, Error> {
+        let route = request.extensions().get::<Route>().cloned();
+        if self.is_for_any(request.uri()) {
+            return Ok(route);
+        }
+        let named = self.endpoints.iter().filter(|endpoint| endpoint.covers(request.uri()));
+        let mut names = named.map(Endpoint::name).peekable();
+        names.peek().ok_or_else(foreign_url)?;
+        Ok(Some(route.unwrap_or_default().only(names)))
+    }
+
+    /// Whether the route has an endpoint that comes before this one, and not merely equal to it.
+    pub(crate) fn is_backup(&self, index: usize, route: Option<&Route>) -> bool {
+        let is_allowed = |index: &usize| {
+            route.is_none_or(|route| route.allows(self.members[*index].gate.name()))
+        };
+        let preferred = route.into_iter().flat_map(Route::preferred);
+        if let Some(first) = preferred.filter_map(|name| self.index_of(name)).find(is_allowed) {
+            return first != index;
+        }
+        let best = self.groups.iter().find(|group| group.members.iter().any(is_allowed));
+        best.is_some_and(|group| !group.members.contains(&index))
     }
 
     pub(crate) fn index_of(&self, name: &str) -> Option<usize> {
@@ -196,7 +240,8 @@ impl Pool {
     }
 
     /// The latest that a request which arrives at `now` may wait until.
-    pub(crate) fn give_up(&self, now: Instant) -> Instant {
-        Expiry::at_most(kit::after(now, self.config.max_wait))
+    pub(crate) fn give_up(&self, now: Instant, deadline: Option<Instant>) -> Instant {
+        let limit = Expiry::at_most(kit::after(now, self.config.max_wait));
+        deadline.map_or(limit, |deadline| deadline.min(limit))
     }
 }

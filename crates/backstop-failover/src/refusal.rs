@@ -15,6 +15,10 @@ pub(crate) struct Refusal {
 }
 
 impl Refusal {
+    /// The endpoint's service has failed.
+    pub(crate) const BROKEN: Self =
+        Self { kind: ErrorKind::Connect, until: None, is_worth_waiting: false };
+
     /// The refusal that a gate amounts to, if it is shut.
     pub(crate) fn of(gate: &Gate, now: Instant) -> Option<Self> {
         let Availability::Shut { reason, until } = gate.availability() else { return None };

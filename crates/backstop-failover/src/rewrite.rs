@@ -1,19 +1,20 @@
 use std::{
-    collections::HashSet,
+    fmt,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use backstop_core::{BoxError, Class, Error, Verdict, kit::Call};
-use http::{HeaderName, Request, Response, StatusCode};
+use http::{HeaderMap, Request, Response, Uri, header};
 use http_body::Body;
+use iri_string::types::{IriAbsoluteStr, IriRelativeStr};
 use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 use tracing::{Span, field::Empty};
 
-use crate::{Endpoint, target::Target};
+use crate::{Endpoint, address::Aliases, credentials::CredentialNames, target::Target};
 
 /// Addresses requests to one [`Endpoint`]: its URL and credentials, and none that came in.
 ///
@@ -28,15 +29,17 @@ pub struct RewriteLayer {
 #[derive(Debug)]
 struct Addressee {
     target: Target,
-    /// The headers that any of the endpoints takes a credential in.
-    secrets: Arc<HashSet<HeaderName>>,
+    aliases: Arc<Aliases>,
+    credentials: Arc<CredentialNames>,
 }
 
 impl RewriteLayer {
     /// A layer for each of the endpoints of one failover.
-    pub(crate) fn for_each(endpoints: &[Endpoint]) -> impl Iterator<Item = (&Endpoint, Self)> {
-        let secrets = endpoints.iter().filter_map(Endpoint::target).flat_map(Target::own_secrets);
-        let secrets = Arc::new(secrets.cloned().collect::<HashSet<_>>());
+    pub(crate) fn for_each<'a>(
+        endpoints: &'a [Endpoint],
+        aliases: &'a Arc<Aliases>,
+        credentials: &'a Arc<CredentialNames>,
+    ) -> impl Iterator<Item = (&'a Endpoint, Self)> {
         endpoints.iter().map(move |endpoint| {
             let target = endpoint.target().cloned();
             match &target {
@@ -48,7 +51,11 @@ impl RewriteLayer {
                 }
                 _ => {}
             }
-            let addressee = target.map(|target| Addressee { target, secrets: secrets.clone() });
+            let addressee = target.map(|target| Addressee {
+                target,
+                aliases: aliases.clone(),
+                credentials: credentials.clone(),
+            });
             (endpoint, Self { addressee: addressee.map(Arc::new) })
         })
     }
@@ -85,10 +92,11 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let Some(Addressee { target, secrets }) = self.addressee.as_deref() else {
+        let Some(Addressee { target, aliases, credentials }) = self.addressee.as_deref() else {
             return RewriteFuture {
                 call: Call::Made { future: self.inner.call(request) },
                 owns_credential: false,
+                sent: None,
                 span: Span::none(),
             };
         };
@@ -103,18 +111,20 @@ where
             http.response.status_code = Empty,
             error.type = Empty,
         );
-        let owns_credential = target.owns_credential(request.uri());
-        let call = match target.address(&mut request, secrets) {
+        let asked = request.uri().clone();
+        let owns_credential = target.owns_credential(&asked);
+        let addressed = target.address(&mut request, aliases, credentials);
+        let sent = (!is_transparent(target, &asked, request.uri())).then(|| request.uri().clone());
+        let call = match addressed {
             Ok(()) => Call::Made { future: self.inner.call(request) },
             Err(error) => Call::refused(error),
         };
-        RewriteFuture { call, owns_credential, span }
+        RewriteFuture { call, owns_credential, sent, span }
     }
 }
 
 pin_project! {
     /// The future of [`Rewrite`].
-    #[derive(Debug)]
     pub struct RewriteFuture<S, B>
     where
         S: Service<Request<B>>,
@@ -122,6 +132,7 @@ pin_project! {
         #[pin]
         call: Call<S, Request<B>>,
         owns_credential: bool,
+        sent: Option<Uri>,
         span: Span,
     }
 }
@@ -137,8 +148,11 @@ where
         let this = self.project();
         let _entered = this.span.enter();
         let mut result = ready!(this.call.poll(cx));
-        if *this.owns_credential && Verdict::of(result.as_ref()).class() == Class::CallerError {
-            result = claim_refusal(result);
+        if *this.owns_credential {
+            Verdict::revise(&mut result, Verdict::claimed);
+        }
+        if let (Ok(response), Some(sent)) = (&mut result, &this.sent) {
+            resolve_location(response.headers_mut(), sent);
         }
         if !this.span.is_disabled() {
             let status =
@@ -153,21 +167,24 @@ where
     }
 }
 
-/// A bare 403 may be about one resource, so unlike a 401 it does not park the endpoint.
-fn claim_refusal<B>(result: Result<Response<B>, Error>) -> Result<Response<B>, Error> {
-    let verdict = Verdict::of(result.as_ref());
-    let is_bare_403 = |response: &Response<B>| {
-        response.status() == StatusCode::FORBIDDEN
-            && response.extensions().get::<Verdict>().is_none()
-    };
-    match result {
-        Ok(mut response) if verdict.is_about_account() || is_bare_403(&response) => {
-            response.extensions_mut().insert(verdict.with_class(Class::Unusable));
-            Ok(response)
-        }
-        Err(error) if verdict.is_about_account() => {
-            Err(error.with_verdict(verdict.with_class(Class::Unusable)))
-        }
-        result => result,
+impl<S: Service<Request<B>>, B> fmt::Debug for RewriteFuture<S, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RewriteFuture").finish_non_exhaustive()
     }
+}
+
+/// Whether a relative URL means the same from `asked` as it does from `sent`.
+fn is_transparent(target: &Target, asked: &Uri, sent: &Uri) -> bool {
+    target.base.path() == "/" && target.strip_prefix.is_empty() && asked.path() == sent.path()
+}
+
+/// A relative `Location` starts from the endpoint's URL, which the caller never saw.
+fn resolve_location(headers: &mut HeaderMap, sent: &Uri) -> Option<()> {
+    let location = headers.get_mut(header::LOCATION)?;
+    let reference = IriRelativeStr::new(str::from_utf8(location.as_bytes()).ok()?).ok()?;
+    // The query is left out, since it may hold the endpoint's key.
+    let base = format!("{}://{}{}", sent.scheme()?, sent.authority()?, sent.path());
+    let resolved = reference.resolve_against(IriAbsoluteStr::new(&base).ok()?).to_string();
+    *location = resolved.try_into().ok()?;
+    Some(())
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, CallKind, Collected, Error, Ledger, Resend,
+    BoxError, CallKind, Collected, Deadline, Error, Ledger, Resend,
     kit::{self, Keeping, Observed, ResponseBody, Sent, loan},
 };
 use http::{Request, Response};
@@ -48,10 +48,16 @@ impl<S: Clone> Shared<S> {
 
 /// Unconstrained, or a task that has used up its budget would find every `Buffer` not ready.
 #[inline]
-pub(crate) fn is_ready_now<S: Service<T>, T>(service: &mut S) -> bool {
+pub(crate) fn readiness<S, T>(service: &mut S) -> Poll<Result<(), Error>>
+where
+    S: Service<T, Error: Into<BoxError> + 'static>,
+{
     let readiness = pin!(unconstrained(poll_fn(|cx| service.poll_ready(cx))));
-    matches!(readiness.poll(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(())))
+    readiness.poll(&mut Context::from_waker(Waker::noop())).map_err(Error::wrap)
 }
+
+/// The endpoint whose service failed in `poll_ready`, and its error.
+pub(crate) type Broken = (usize, Error);
 
 impl<S: Clone, R> Failover<S, R> {
     pub(crate) fn new(pool: Arc<Pool>, services: impl Iterator<Item = S>) -> Self {
@@ -61,25 +67,31 @@ impl<S: Clone, R> Failover<S, R> {
 
     /// The endpoint for a request that can go straight out, with nothing to wait or watch for.
     #[inline]
-    fn pick_ready<B>(&mut self, request: &Request<B>) -> Option<(Pick, &mut S)>
+    fn pick_ready<B>(&mut self, request: &Request<B>) -> Result<(Pick, &mut S), Option<Broken>>
     where
-        S: Service<Request<B>>,
+        S: Service<Request<B>, Error: Into<BoxError> + 'static>,
     {
         let (pool, extensions) = (&self.shared.pool, request.extensions());
-        if pool.config.hedge || !pool.queue.is_empty() || extensions.get::<Ledger>().is_some() {
-            return None;
+        if pool.config.hedge
+            || !pool.queue.is_empty()
+            || extensions.get::<Ledger>().is_some()
+            || extensions.get::<Deadline>().is_some()
+            || !pool.is_for_any(request.uri())
+        {
+            return Err(None);
         }
-        let pick = pool.pick(extensions.get(), Daring::Canaries, |_| true)?;
+        let pick = pool.pick(extensions.get(), Daring::Canaries, |_| true).ok_or(None)?;
         if pick.index > 0 {
             pool.lend_patience(pick.index, CallKind::of(request));
         }
-        if self.recent.as_ref().is_none_or(|(index, _)| *index != pick.index) {
-            self.recent = Some((pick.index, self.shared.service(pick.index)));
+        let index = pick.index;
+        let recent = self.recent.take().filter(|(recent, _)| *recent == index);
+        let mut service = recent.map_or_else(|| self.shared.service(index), |(_, service)| service);
+        match readiness(&mut service) {
+            Poll::Ready(Ok(())) => Ok((pick, &mut self.recent.insert((index, service)).1)),
+            Poll::Ready(Err(error)) => Err(Some((index, error))),
+            Poll::Pending => Err(None),
         }
-        if !self.recent.as_mut().is_some_and(|(_, service)| is_ready_now(service)) {
-            self.recent = None;
-        }
-        Some((pick, &mut self.recent.as_mut()?.1))
     }
 }
 
@@ -113,12 +125,15 @@ where
             true => None,
             false => match keeping.now::<B, R>(&mut request) {
                 Poll::Ready(Ok(Some(snapshot))) => Some(snapshot),
-                kept => return FailoverFuture::unusual(shared, request, keeping, kept),
+                kept => return FailoverFuture::unusual(shared, request, keeping, kept, None),
             },
         };
-        let Some((pick, service)) = self.pick_ready(&request) else {
-            let kept = snapshot.map_or(Poll::Pending, |snapshot| Poll::Ready(Ok(Some(snapshot))));
-            return FailoverFuture::unusual(shared, request, keeping, kept);
+        let (pick, service) = match self.pick_ready(&request) {
+            Ok(ready) => ready,
+            Err(broken) => {
+                let kept = snapshot.map_or(Poll::Pending, |kept| Poll::Ready(Ok(Some(kept))));
+                return FailoverFuture::unusual(shared, request, keeping, kept, broken);
+            }
         };
         let first = First {
             index: pick.index,

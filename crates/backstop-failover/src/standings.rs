@@ -29,12 +29,14 @@ struct Standing {
     told: Option<Instant>,
     /// It has the request now, or is being readied for it.
     is_busy: bool,
+    /// Its service has failed in `poll_ready`, and must not be polled again.
+    is_broken: bool,
     refusal: Option<Refusal>,
 }
 
 impl Standing {
     fn is_free(&self) -> bool {
-        !self.is_ruled_out && !self.is_busy
+        !self.is_ruled_out && !self.is_busy && !self.is_broken
     }
 
     fn is_untried(&self) -> bool {
@@ -87,8 +89,29 @@ impl Standings {
                 standing.may_have_processed |= attempt.may_have_been_processed();
                 standing.told = standing.told.max(attempt.wait_ends());
             });
+            if attempt.verdict().class() == Class::Unsuitable {
+                self.search_on();
+            }
         }
         self.seen = attempts.len();
+    }
+
+    fn search_on(&mut self) {
+        let Some(route) = self.route.as_ref().and_then(Route::search_on) else { return };
+        let next = (0..self.each.len()).find(|&index| route.allows(self.gate(index).name()));
+        self.route = Some(route);
+        if let Some(next) = next {
+            self.update(next, |standing| standing.is_ruled_out = false);
+        }
+    }
+
+    /// Whether the caller wrote the request for another endpoint than this one.
+    pub(crate) fn is_backup(&self, index: usize) -> bool {
+        self.pool.is_backup(index, self.route.as_ref())
+    }
+
+    pub(crate) fn set_broken(&mut self, index: usize) {
+        self.update(index, |standing| standing.is_broken = true);
     }
 
     /// Keeps a request with an `Idempotency-Key` to the endpoint that knows the key.
@@ -216,6 +239,9 @@ impl Standings {
 
     /// Why the endpoint will not take the request now, if that is known.
     fn obstacle(&self, index: usize, now: Instant) -> Option<Refusal> {
+        if self.each[index].is_broken {
+            return Some(Refusal::BROKEN);
+        }
         self.own_wait(index, now)
             .or(self.each[index].refusal)
             .or_else(|| Refusal::of(self.gate(index), now))

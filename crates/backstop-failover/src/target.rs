@@ -1,56 +1,63 @@
 //! Addresses a request to one endpoint, with that endpoint's credentials and no others.
 
-use std::{borrow::Cow, collections::HashSet, fmt};
+use std::{borrow::Cow, fmt};
 
 use backstop_core::{
     ConfigError, Error, Partition,
     kit::{
-        CREDENTIAL_HEADERS, is_credential_parameter, remove_headers, remove_hop_by_hop, same_origin,
+        CREDENTIAL_HEADERS, is_credential_parameter, path_under, remove_headers, remove_hop_by_hop,
+        same_origin,
     },
 };
 use http::{HeaderName, HeaderValue, Request, Uri, Version, header, uri::PathAndQuery};
 use http_body::Body;
 use percent_encoding::percent_decode_str;
 
+use crate::{address::Aliases, credentials::CredentialNames};
+
 #[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) base: Uri,
     pub(crate) strip_prefix: Box<str>,
     pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
+    pub(crate) credential_parameters: Vec<String>,
     pub(crate) has_credential: bool,
     pub(crate) forwards_credentials: bool,
     pub(crate) is_self_sufficient: bool,
 }
 
+/// The errors never quote the URL, which may hold a key.
+pub(crate) fn parse_url(setting: &'static str, url: &str) -> Result<Uri, ConfigError> {
+    let url: Uri = url
+        .trim()
+        .parse()
+        .map_err(|error| ConfigError::new(setting, format!("is not a URL: {error}")))?;
+    let authority = url.authority().filter(|_| matches!(url.scheme_str(), Some("http" | "https")));
+    let authority =
+        authority.ok_or(ConfigError::new(setting, "must start with http:// or https://"))?;
+    ConfigError::ensure(
+        !authority.as_str().contains('@'),
+        setting,
+        "must not hold a user or password; give a key",
+    )?;
+    ConfigError::ensure(!authority.host().is_empty(), setting, "has no host")?;
+    let has_no_port = authority.as_str() == authority.host();
+    let has_good_port = has_no_port || authority.port_u16().is_some_and(|port| port > 0);
+    ConfigError::ensure(has_good_port, setting, "has a bad port")?;
+    Ok(url)
+}
+
 impl Target {
-    /// The errors never quote the URL, which may hold a key.
     pub(crate) fn parse(url: &str) -> Result<Self, ConfigError> {
-        let base: Uri = url
-            .trim()
-            .parse()
-            .map_err(|error| ConfigError::new("url", format!("is not a URL: {error}")))?;
-        let authority =
-            base.authority().filter(|_| matches!(base.scheme_str(), Some("http" | "https")));
-        let authority =
-            authority.ok_or(ConfigError::new("url", "must start with http:// or https://"))?;
-        ConfigError::ensure(
-            !authority.as_str().contains('@'),
-            "url",
-            "must not hold a user or password; give a key",
-        )?;
-        ConfigError::ensure(!authority.host().is_empty(), "url", "has no host")?;
-        let has_no_port = authority.as_str() == authority.host();
-        ConfigError::ensure(
-            has_no_port || authority.port_u16().is_some_and(|port| port > 0),
-            "url",
-            "has a bad port",
-        )?;
-        let has_credential = pairs(&base).any(is_credential);
+        let base = parse_url("url", url)?;
+        let names = pairs(&base).map(name).filter(|name| is_credential_parameter(name));
+        let credential_parameters: Vec<_> = names.map(Cow::into_owned).collect();
         Ok(Self {
             base,
+            has_credential: !credential_parameters.is_empty(),
+            credential_parameters,
             strip_prefix: "".into(),
             headers: Vec::new(),
-            has_credential,
             forwards_credentials: false,
             is_self_sufficient: false,
         })
@@ -85,15 +92,22 @@ impl Target {
         self.has_credential || self.is_self_sufficient && !self.keeps_credentials(asked)
     }
 
-    /// `secrets` are the [`own_secrets`](Self::own_secrets) of all the endpoints.
+    /// Whether `uri` names one of its own resources.
+    pub(crate) fn covers(&self, uri: &Uri) -> bool {
+        path_under(&self.base, uri).is_some()
+    }
+
     pub(crate) fn address<B: Body>(
         &self,
         request: &mut Request<B>,
-        secrets: &HashSet<HeaderName>,
+        aliases: &Aliases,
+        credentials: &CredentialNames,
     ) -> Result<(), Error> {
         let keeps_credentials = self.keeps_credentials(request.uri());
         let mut uri = self.base.clone().into_parts();
-        uri.path_and_query = Some(self.path_and_query(request.uri(), keeps_credentials)?);
+        let may_pass = |pair: &str| keeps_credentials || !credentials.has_parameter(&name(pair));
+        let path = self.path(request.uri(), aliases)?;
+        uri.path_and_query = Some(self.path_and_query(path, request.uri(), may_pass)?);
         *request.uri_mut() =
             Uri::from_parts(uri).map_err(|_| Error::bad_request("its URI is not valid"))?;
         // The version that the request came in with says nothing of what this endpoint speaks.
@@ -108,9 +122,7 @@ impl Target {
             header::CONTENT_LENGTH => !(has_no_body && value == "0"),
             header::HOST | header::EXPECT | header::PROXY_AUTHORIZATION => true,
             _ if keeps_credentials => false,
-            _ => {
-                value.is_sensitive() || CREDENTIAL_HEADERS.contains(name) || secrets.contains(name)
-            }
+            _ => credentials.has_header(name, value),
         });
         for (name, value) in &self.headers {
             headers
@@ -120,23 +132,33 @@ impl Target {
         Ok(())
     }
 
-    fn path_and_query(&self, asked: &Uri, keeps_credentials: bool) -> Result<PathAndQuery, Error> {
-        let path = asked.path();
-        let path =
-            path.strip_prefix(&*self.strip_prefix).filter(|rest| is_rooted(rest)).unwrap_or(path);
-        let (base, path) = match asked.path() {
-            "/" => (self.base.path(), ""),
-            _ => (self.base.path().trim_end_matches('/'), path),
+    /// The path to send, in two parts: the base URL's, and the rest.
+    fn path<'a>(&'a self, asked: &'a Uri, aliases: &Aliases) -> Result<[&'a str; 2], Error> {
+        let base = self.base.path().trim_end_matches('/');
+        let [base, rest] = match aliases.path(asked) {
+            Some("" | "/") => [self.base.path(), ""],
+            Some(path) => {
+                let stripped = path.strip_prefix(&*self.strip_prefix);
+                [base, stripped.filter(|rest| is_rooted(rest)).unwrap_or(path)]
+            }
+            None => [base, path_under(&self.base, asked).ok_or_else(foreign_url)?],
         };
-        if !is_rooted(path) || !base.is_empty() && climbs(path) {
-            return Err(Error::bad_request("its path leads out of the endpoint's base URL"));
+        match is_rooted(rest) && (base.is_empty() || !climbs(rest)) {
+            true => Ok([base, rest]),
+            false => Err(Error::bad_request("its path leads out of the endpoint's base URL")),
         }
+    }
+
+    fn path_and_query(
+        &self,
+        [base, path]: [&str; 2],
+        asked: &Uri,
+        may_pass: impl Fn(&str) -> bool,
+    ) -> Result<PathAndQuery, Error> {
         let is_unchanged =
             asked.path().strip_suffix(path) == Some(base) && self.base.query().is_none();
-        let may_pass = |pair: &&str| keeps_credentials || !is_credential(pair);
-        if let Some(same) = asked
-            .path_and_query()
-            .filter(|_| is_unchanged && pairs(asked).all(|pair| may_pass(&pair)))
+        if let Some(same) =
+            asked.path_and_query().filter(|_| is_unchanged && pairs(asked).all(&may_pass))
         {
             return Ok(same.clone());
         }
@@ -145,13 +167,19 @@ impl Target {
             [base, if base.is_empty() && path.is_empty() { "/" } else { path }].concat();
         let is_ours = |pair: &&str| pairs(&self.base).any(|ours| name(ours) == name(pair));
         let query =
-            pairs(asked).filter(may_pass).filter(|pair| !is_ours(pair)).chain(pairs(&self.base));
+            pairs(asked).filter(|pair| may_pass(pair) && !is_ours(pair)).chain(pairs(&self.base));
         for (index, pair) in query.enumerate() {
             joined.push(if index == 0 { '?' } else { '&' });
             joined.push_str(pair);
         }
         joined.try_into().map_err(|_| Error::bad_request("its URI is too long or not valid"))
     }
+}
+
+pub(crate) fn foreign_url() -> Error {
+    Error::bad_request(
+        "its URL is under none of the endpoints'; send only the path, or add an `alias` for the pool",
+    )
 }
 
 fn pairs(uri: &Uri) -> impl Iterator<Item = &str> {
@@ -161,10 +189,6 @@ fn pairs(uri: &Uri) -> impl Iterator<Item = &str> {
 /// A parameter's name, as a server reads it.
 fn name(pair: &str) -> Cow<'_, str> {
     percent_decode_str(pair.split_once('=').map_or(pair, |(name, _)| name)).decode_utf8_lossy()
-}
-
-fn is_credential(pair: &str) -> bool {
-    is_credential_parameter(&name(pair))
 }
 
 /// Anything else would run on into the last segment of the base URL, or into its host.

@@ -47,6 +47,7 @@ pub(crate) fn screen_request(headers: &mut HeaderMap, also: &[HeaderName]) {
             name.as_str(),
             "accept"
                 | "anthropic-beta"
+                | "anthropic-user-profile-id"
                 | "anthropic-version"
                 | "backstop-tier"
                 | "content-type"

@@ -93,7 +93,9 @@ impl Censor {
             }
             Err(ours) => ours.in_dialect(dialect),
         };
-        response.headers_mut().extend(endpoint.map(|name| (SERVED_BY, name)));
+        if let Some(name) = endpoint {
+            response.headers_mut().insert(SERVED_BY, name);
+        }
         summary.sign(response.headers_mut());
         response
     }
@@ -114,12 +116,15 @@ impl Censor {
     pub(crate) fn word(&self, error: &Error) -> Refusal {
         tracing::debug!(%error, "a request failed");
         let mut problem = Problem::from_error(error);
-        if let Cow::Owned(words) = without_ids(problem.message.as_bytes()) {
-            problem.message = String::from_utf8_lossy(&words).into_owned().into();
+        let mut quotes_secret = false;
+        let texts = [problem.message.to_mut(), problem.code.to_mut()];
+        for text in texts.into_iter().chain(&mut problem.original) {
+            quotes_secret |= self.objects_to(text.as_bytes());
+            *text = String::from_utf8_lossy(&without_ids(text.as_bytes())).into_owned();
         }
         let is_about_account = error.verdict().is_about_account() && error.response().is_some()
-            || tells_of_account(problem.status, error.verdict().class());
-        match is_about_account || self.objects_to(problem.message.as_bytes()) {
+            || tells_of_account(problem.status, error.verdict());
+        match is_about_account || quotes_secret {
             true => turned_away(),
             false => Refusal(Box::new(problem)),
         }
@@ -171,13 +176,16 @@ fn in_place_of<B>(response: &Response<B>) -> Option<Refusal> {
             Some(pause("the request is larger than the provider's rate limit"))
         }
         (_, Class::Unusable) | (300..=399, _) => Some(turned_away()),
-        (_, class) => tells_of_account(response.status(), class).then(turned_away),
+        _ => tells_of_account(response.status(), own).then(turned_away),
     }
 }
 
-fn tells_of_account(status: StatusCode, class: Class) -> bool {
-    matches!(status.as_u16(), 401 | 402 | 407)
-        || status == StatusCode::FORBIDDEN && class != Class::CallerError
+fn tells_of_account(status: StatusCode, verdict: Verdict) -> bool {
+    match status.as_u16() {
+        401 | 402 | 407 => !verdict.is_blocked(),
+        403 => verdict.class() != Class::CallerError,
+        _ => false,
+    }
 }
 
 fn without_ids(words: &[u8]) -> Cow<'_, [u8]> {
@@ -207,6 +215,7 @@ fn turned_away() -> Refusal {
 #[derive(Clone, Copy, Debug)]
 struct Summary {
     attempts: usize,
+    /// Whether an SDK should not retry: the gateway has, or the provider says not to.
     is_spent: bool,
     wait: Option<Duration>,
 }
@@ -222,7 +231,13 @@ impl Summary {
         // An SDK may well come back after a wait that was too long to hold the request for.
         let is_put_off =
             ledger.and_then(Ledger::stop) == Some(Stop::WaitTooLong) && verdict.wait().is_some();
-        Self { attempts, is_spent: attempts > 0 && !is_put_off, wait: verdict.wait() }
+        let head = result.map_or_else(
+            |error| error.response().map(Response::headers),
+            |theirs| Some(theirs.headers()),
+        );
+        let is_futile =
+            head.and_then(|head| head.get(SHOULD_RETRY)).is_some_and(|says| says == "false");
+        Self { attempts, is_spent: attempts > 1 && !is_put_off || is_futile, wait: verdict.wait() }
     }
 
     fn sign(self, headers: &mut HeaderMap) {

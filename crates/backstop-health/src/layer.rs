@@ -96,9 +96,8 @@ impl HealthLayer {
     #[must_use]
     pub fn resume(&self, earlier: &HealthHandle) -> Self {
         let records = earlier.0.first().unwrap_or(&self.records).clone();
-        for record in records.all() {
-            record.tracker.lock().config = self.config.clone();
-        }
+        let config = self.config.clone();
+        records.update_all(move |record| record.tracker.lock().config = config.clone());
         Self { config: self.config.clone(), records, alive: Arc::default() }
     }
 

@@ -6,7 +6,7 @@ use std::{
 use backstop_core::{BoxError, Error, Partition, kit::Call};
 use backstop_validate::{Validate, ValidateLayer};
 use bytes::Bytes;
-use http::{Extensions, HeaderValue, Request, Uri, header};
+use http::{Extensions, HeaderMap, HeaderValue, Request, Uri, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tower_layer::Layer;
 use tower_service::Service;
@@ -20,6 +20,9 @@ use crate::{
 };
 
 const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// The first `anthropic-version` that takes no sampling settings. Versions are dates, and so sort.
+const NO_SAMPLING_FROM: &[u8] = b"2026-10-21";
 
 /// A request extension that limits the output, in whichever field each endpoint reads.
 ///
@@ -54,11 +57,10 @@ impl AdaptLayer {
         let Some(analysis) = Analysis::of(extensions) else { return Partition::default() };
         let model =
             self.upstream.model(analysis, extensions).map(Partition::named).unwrap_or_default();
-        match analysis.operation.purpose {
-            // Token counts have limits of their own.
-            Purpose::CountTokens => model.and("count"),
-            _ => model,
-        }
+        let partition = analysis.partition(model);
+        // Gemini takes a caller's key in the query, and each key has limits of its own.
+        let callers_key = analysis.query_key.filter(|_| self.upstream.provider.key.is_none());
+        callers_key.map_or(partition, |key| partition.and(key.0.to_le_bytes()))
     }
 }
 
@@ -66,6 +68,7 @@ impl Upstream {
     pub(crate) fn changes<'a>(
         &'a self,
         analysis: &Analysis,
+        headers: &HeaderMap,
         extensions: &'a Extensions,
     ) -> Changes<'a> {
         let model = self.model_override(analysis, extensions);
@@ -77,21 +80,36 @@ impl Upstream {
         analysis.unset_only(Changes {
             model,
             token_limit: limit.map(|limit| (self.limit_field(), limit)),
-            temperature: chain.and_then(|chain| chain.temperature),
+            temperature: chain.and_then(|chain| chain.temperature).filter(|_| {
+                let model =
+                    Partition::named(model.or(analysis.model.as_deref()).unwrap_or_default());
+                !forbids_temperature(analysis, headers)
+                    && self.memory.habits.takes_temperature(model)
+            }),
         })
+    }
+
+    /// Whether `model` goes into the path. An endpoint's own `model` may differ from the name of
+    /// the deployment in its URL, so only another one replaces that.
+    fn takes_in_path(&self, model: &str, analysis: &Analysis) -> bool {
+        analysis.has_model_in_path
+            || self.has_deployment_in_url
+                && analysis.operation.dialect == Dialect::OpenAi
+                && analysis.operation.is_inference()
+                && self.provider.model.as_deref() != Some(model)
     }
 
     fn adapt<B: From<Bytes>>(&self, request: Request<B>) -> Result<Request<B>, Error> {
         let (mut head, mut body) = request.into_parts();
         let analysis = Analysis::required(&head.extensions)?;
-        let changes = self.changes(analysis, &head.extensions);
+        let changes = self.changes(analysis, &head.headers, &head.extensions);
         if let Some(spliced) = analysis.splice(changes) {
             if let Some(length) = head.headers.get_mut(header::CONTENT_LENGTH) {
                 *length = spliced.len().into();
             }
             body = B::from(spliced);
         }
-        if let Some(model) = changes.model.filter(|_| analysis.has_model_in_path) {
+        if let Some(model) = changes.model.filter(|model| self.takes_in_path(model, analysis)) {
             let uri = with_model(&head.uri, analysis.operation, model);
             head.uri =
                 uri.ok_or_else(|| Error::bad_request("its path cannot take the endpoint's model"))?;
@@ -108,6 +126,13 @@ impl Upstream {
         }
         Ok(Request::from_parts(head, body))
     }
+}
+
+/// Whether the Messages API would refuse this request if it had a temperature.
+fn forbids_temperature(analysis: &Analysis, headers: &HeaderMap) -> bool {
+    let version = headers.get("anthropic-version").map(HeaderValue::as_bytes);
+    analysis.operation.dialect == Dialect::Anthropic
+        && (analysis.settings.excludes_temperature || version >= Some(NO_SAMPLING_FROM))
 }
 
 /// `model` as one segment of a path.

@@ -45,6 +45,8 @@ impl fmt::Display for Dialect {
 pub enum Api {
     /// `/chat/completions`.
     Chat,
+    /// `/completions`, which came before chat.
+    Completions,
     /// `/responses`.
     Responses,
     /// `/embeddings`.
@@ -53,10 +55,12 @@ pub enum Api {
     Messages,
     /// Gemini's `:generateContent` and `:streamGenerateContent`.
     GenerateContent,
-    /// Bedrock's `/converse`.
+    /// Bedrock's `/converse` and `/converse-stream`.
     Converse,
     /// Ollama's `/api/chat`.
     OllamaChat,
+    /// Ollama's `/api/generate`.
+    OllamaGenerate,
 }
 
 impl Api {
@@ -95,7 +99,7 @@ const INFERENCE: &[(&str, Purpose, Dialect, Option<Api>)] = {
         ("/messages", Generate, Anthropic, Some(Api::Messages)),
         ("/api/embeddings", Embed, Ollama, None),
         ("/embeddings", Embed, OpenAi, Some(Api::Embeddings)),
-        ("/completions", Generate, OpenAi, None),
+        ("/completions", Generate, OpenAi, Some(Api::Completions)),
         ("/responses/compact", Generate, OpenAi, None),
         ("/responses/input_tokens", CountTokens, OpenAi, None),
         ("/moderations", Score, OpenAi, None),
@@ -107,9 +111,9 @@ const INFERENCE: &[(&str, Purpose, Dialect, Option<Api>)] = {
         (":embedContent", Embed, Gemini, None),
         (":batchEmbedContents", Embed, Gemini, None),
         ("/converse", Generate, Bedrock, Some(Api::Converse)),
-        ("/converse-stream", Generate, Bedrock, None),
+        ("/converse-stream", Generate, Bedrock, Some(Api::Converse)),
         ("/api/chat", Generate, Ollama, Some(Api::OllamaChat)),
-        ("/api/generate", Generate, Ollama, None),
+        ("/api/generate", Generate, Ollama, Some(Api::OllamaGenerate)),
         ("/api/embed", Embed, Ollama, None),
     ]
 };
@@ -123,6 +127,7 @@ const COLLECTIONS: &[&str] = &[
     "completions",
     "containers",
     "conversations",
+    "fileSearchStores",
     "files",
     "fine_tuning",
     "responses",

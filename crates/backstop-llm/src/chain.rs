@@ -21,7 +21,7 @@ use crate::{Providers, Tier};
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct Chain {
-    endpoints: Vec<String>,
+    endpoints: Option<Vec<String>>,
     model: Option<String>,
     models: BTreeMap<String, String>,
     pub(crate) max_tokens: Option<u64>,
@@ -33,7 +33,7 @@ pub struct Chain {
 impl Chain {
     /// Adds an endpoint, to be tried after those before it. A chain with none has them all.
     pub fn endpoint(mut self, name: impl Into<String>) -> Self {
-        self.endpoints.push(name.into());
+        self.endpoints.get_or_insert_default().push(name.into());
         self
     }
 
@@ -64,10 +64,12 @@ impl Chain {
     }
 
     pub(crate) fn build(mut self, providers: &Providers) -> Result<Arc<Self>, ConfigError> {
-        self.endpoints.iter().try_for_each(|name| providers.named("endpoints", name).map(drop))?;
+        let problem = "must not be empty; leave it out to allow every endpoint";
+        ConfigError::ensure(self.endpoints != Some(Vec::new()), "endpoints", problem)?;
+        let endpoints = self.endpoints.as_deref().unwrap_or_default();
+        endpoints.iter().try_for_each(|name| providers.named("endpoints", name).map(drop))?;
         self.models.keys().try_for_each(|name| providers.named("models", name).map(drop))?;
-        let is_distinct =
-            self.endpoints.iter().collect::<BTreeSet<_>>().len() == self.endpoints.len();
+        let is_distinct = endpoints.iter().collect::<BTreeSet<_>>().len() == endpoints.len();
         ConfigError::ensure(
             is_distinct,
             "endpoints",
@@ -78,8 +80,8 @@ impl Chain {
         ConfigError::ensure(self.max_tokens != Some(0), "max_tokens", "must be at least 1")?;
         let is_sensible = self.temperature.is_none_or(|value| value.is_finite() && value >= 0.0);
         ConfigError::ensure(is_sensible, "temperature", "must be a number that is not negative")?;
-        if !self.endpoints.is_empty() {
-            self.route = Route::any().only(&self.endpoints).prefer(&self.endpoints);
+        if !endpoints.is_empty() {
+            self.route = Route::any().only(endpoints).prefer(endpoints);
         }
         let is_in_chain = self.models.keys().all(|name| self.route.allows(name));
         ConfigError::ensure(is_in_chain, "models", "must name only endpoints of its chain")?;

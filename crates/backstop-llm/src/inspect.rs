@@ -123,7 +123,7 @@ pub(crate) fn declares_json(headers: &HeaderMap) -> bool {
     content_type.windows(4).any(|word| word.eq_ignore_ascii_case(b"json"))
 }
 
-pub(crate) fn is_encoded(headers: &HeaderMap) -> bool {
+fn is_encoded(headers: &HeaderMap) -> bool {
     let coding = headers.get(header::CONTENT_ENCODING).map_or(&[][..], |value| value.as_bytes());
     !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity")
 }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, time::Duration};
 use backstop_core::{Class, Error, ErrorKind, Verdict};
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{Api, Dialect, judge::Complaint};
 
@@ -28,6 +28,8 @@ pub struct Problem {
     pub message: Cow<'static, str>,
     /// When to come back.
     pub retry_after: Option<Duration>,
+    /// The provider's own error, as a JSON object. Its fields outrank the others in what is sent.
+    pub original: Option<String>,
 }
 
 impl Problem {
@@ -37,12 +39,18 @@ impl Problem {
         code: impl Into<Cow<'static, str>>,
         message: impl Into<Cow<'static, str>>,
     ) -> Self {
-        Self { status, code: code.into(), message: message.into(), retry_after: None }
+        Self {
+            status,
+            code: code.into(),
+            message: message.into(),
+            retry_after: None,
+            original: None,
+        }
     }
 
     /// What to tell the caller of a stack's or a body's error.
     ///
-    /// A provider's own words are passed on only where they are about the caller's request.
+    /// A provider's own error is passed on, unless it is about the endpoint's account or limits.
     pub fn from_error(error: &Error) -> Self {
         // With endpoints that were passed over, it is not the request that is at fault.
         let are_shut = error.ledger().is_some_and(|ledger| !ledger.skipped().is_empty());
@@ -72,7 +80,7 @@ impl Problem {
         };
         let mut problem =
             Self { retry_after: error.retry_after(), ..Self::new(status, code, error.to_string()) };
-        if let Some(response) = error.response().filter(|_| status == StatusCode::BAD_REQUEST) {
+        if let Some(response) = error.response().filter(|_| !error.verdict().is_about_account()) {
             problem.quote(Complaint::find(response.body()));
         }
         problem
@@ -89,14 +97,24 @@ impl Problem {
     }
 
     fn quote(&mut self, complaint: Complaint<'_>) {
+        let Some(original) = complaint.original else { return };
         let status = complaint.implied_status().and_then(|code| StatusCode::from_u16(code).ok());
-        self.status = status.filter(StatusCode::is_client_error).unwrap_or(self.status);
+        let is_limit = [Some(self.status), status].contains(&Some(StatusCode::TOO_MANY_REQUESTS));
+        if self.status == StatusCode::BAD_REQUEST || is_limit {
+            self.status = status.filter(StatusCode::is_client_error).unwrap_or(self.status);
+        }
         if let Some(code) = complaint.codes.first() {
             self.code = code.to_string().into();
+        }
+        // Providers name the account when they tell of its limits.
+        if is_limit {
+            return;
         }
         if !complaint.message.is_empty() {
             self.message = complaint.message.into_owned().into();
         }
+        self.original =
+            original.is_object().then(|| String::from_utf8_lossy(original.as_bytes()).into());
     }
 
     /// The whole response, with `Retry-After` if a wait is known.
@@ -117,7 +135,9 @@ impl Problem {
     /// The event that ends a broken stream, so that the official SDKs raise an error.
     pub fn to_event(&self, api: Api) -> Bytes {
         let text = match api {
-            Api::Chat | Api::Embeddings => format!("data: {}\n\n", self.to_json(Dialect::OpenAi)),
+            Api::Chat | Api::Completions | Api::Embeddings => {
+                format!("data: {}\n\n", self.to_json(Dialect::OpenAi))
+            }
             Api::Responses => {
                 // The event is documented flat, but the SDK raises only on a nested `error`.
                 let nested = self.to_json(Dialect::OpenAi)["error"].take();
@@ -136,7 +156,7 @@ impl Problem {
             }
             Api::GenerateContent => format!("data: {}\n\n", self.to_json(Dialect::Gemini)),
             Api::Converse => format!("{}\n", self.to_json(Dialect::Bedrock)),
-            Api::OllamaChat => format!("{}\n", self.to_json(Dialect::Ollama)),
+            Api::OllamaChat | Api::OllamaGenerate => format!("{}\n", self.to_json(Dialect::Ollama)),
         };
         text.into()
     }
@@ -154,7 +174,7 @@ impl Problem {
             500.. => ["server_error", "api_error", "INTERNAL"],
             _ => ["invalid_request_error", "invalid_request_error", "INVALID_ARGUMENT"],
         };
-        match dialect {
+        let mut json = match dialect {
             Dialect::OpenAi => {
                 json!({
                     "error": {"message": message, "type": openai, "param": null, "code": self.code},
@@ -168,7 +188,20 @@ impl Problem {
             }
             Dialect::Bedrock => json!({"message": message}),
             Dialect::Ollama => json!({"error": message}),
+        };
+        if let Some(Value::Object(error)) = json.get_mut("error") {
+            error.extend(self.original_fields());
         }
+        json
+    }
+
+    fn original_fields(&self) -> Map<String, Value> {
+        let original = self.original.as_deref().and_then(|json| serde_json::from_str(json).ok());
+        let mut fields: Map<_, _> = original.unwrap_or_default();
+        // A flat error is also its own event, or body, and says so.
+        fields
+            .retain(|key, value| key != "sequence_number" && !value.is_null() && value != "error");
+        fields
     }
 }
 

@@ -4,7 +4,7 @@ use backstop_core::ConfigError;
 use http::Uri;
 use serde::Deserialize;
 
-use crate::{Dialect, Price, Probe};
+use crate::{Dialect, ErrorRule, Price, Probe};
 
 /// Text that `Debug` does not show.
 #[derive(Clone, Default, PartialEq, Eq, Deserialize)]
@@ -91,6 +91,8 @@ pub struct Provider {
     pub model_prices: BTreeMap<String, Price>,
     /// See [`probe`](Self::probe()).
     pub probe: Probe,
+    /// See [`error_rule`](Self::error_rule).
+    pub error_rules: Vec<ErrorRule>,
 }
 
 impl Provider {
@@ -197,6 +199,12 @@ impl Provider {
         Self { probe, ..self }
     }
 
+    /// Another way in which it words an error. The first rule that matches wins.
+    pub fn error_rule(mut self, rule: ErrorRule) -> Self {
+        self.error_rules.push(rule);
+        self
+    }
+
     /// The name and value of the header that carries its key.
     pub fn key_header(&self) -> Option<(&'static str, Secret)> {
         let auth = self.auth.unwrap_or(match self.dialect {
@@ -226,6 +234,14 @@ impl Provider {
         })?;
         let is_blank = self.key.as_ref().is_some_and(|key| key.0.trim().is_empty());
         self.ensure(!is_blank, "key", "is empty")?;
+        let is_placeholder = self.key.as_ref().is_some_and(|key| names_variable(key.0.trim()));
+        let problem =
+            "looks like the name of a variable; give its value or, in the gateway, `api_key_env`";
+        self.ensure(!is_placeholder, "key", problem)?;
+        self.error_rules
+            .iter()
+            .try_for_each(ErrorRule::check)
+            .map_err(|error| self.locate(error))?;
         self.ensure(self.model.as_deref() != Some(""), "model", "must not be empty")?;
         self.ensure(self.context_tokens != Some(0), "context_tokens", "must be at least 1")?;
         let problem = "must be a number that is not negative";
@@ -241,7 +257,32 @@ impl Provider {
     }
 
     fn mistake(&self, setting: &'static str, problem: &str) -> ConfigError {
-        let error = ConfigError::new(setting, problem.to_owned());
+        self.locate(ConfigError::new(setting, problem.to_owned()))
+    }
+
+    fn locate(&self, error: ConfigError) -> ConfigError {
         if self.name.is_empty() { error } else { error.at_endpoint(&self.name) }
     }
+}
+
+/// Whether `text` refers to a variable, as shells, templates and other gateways write that.
+fn names_variable(text: &str) -> bool {
+    const FORMS: [(&str, &str); 7] = [
+        ("${", "}"),
+        ("{{", "}}"),
+        ("os.environ/", ""),
+        ("env:", ""),
+        ("$env:", ""),
+        ("$", ""),
+        ("%", "%"),
+    ];
+    let is_name = |name: &str| {
+        !name.is_empty()
+            && name.bytes().all(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_')
+    };
+    FORMS.iter().any(|&(open, close)| {
+        let inside = text.strip_prefix(open).and_then(|rest| rest.strip_suffix(close));
+        // A real key may begin with one of the short forms, but has no braces around it.
+        inside.is_some_and(|inside| close.ends_with('}') || is_name(inside.trim_start_matches(':')))
+    })
 }

@@ -8,12 +8,13 @@ use std::{
 };
 
 use backstop_core::{ConfigError, Route};
-use http::Extensions;
+use http::{Extensions, Uri};
 
 use crate::{
     AdaptLayer, Auth, LimitField, Provider, SpendReport, SteerLayer,
     api::Purpose,
     chain::Choice,
+    habits::Habits,
     objects::{Objects, Ties},
     request::Analysis,
     spend::Meter,
@@ -35,6 +36,8 @@ pub(crate) struct Upstream {
     /// Whether it is one of several, so that it matters who made an object.
     pub(crate) has_siblings: bool,
     is_openai: bool,
+    /// Whether its URL ends in an Azure deployment, which stands for a model.
+    pub(crate) has_deployment_in_url: bool,
     /// A hash of the path and query at which it last answered a chat, or 0.
     pub(crate) proven_target: AtomicU64,
     pub(crate) memory: Arc<Memory>,
@@ -45,6 +48,9 @@ pub(crate) struct Upstream {
 pub(crate) struct Memory {
     pub(crate) meter: Meter,
     pub(crate) objects: Objects,
+    /// The responses whose conversations declare a tool with effects, which later turns inherit.
+    pub(crate) responses_with_effects: Objects,
+    pub(crate) habits: Habits,
     pub(crate) rejects_max_tokens: AtomicBool,
     /// Whether it has given vectors without confirming that they are of the model asked for.
     pub(crate) ignores_embedding_name: AtomicBool,
@@ -87,6 +93,7 @@ impl Providers {
             let known = earlier.and_then(|earlier| earlier.get(&provider.name));
             set.upstreams.push(Arc::new(Upstream {
                 has_siblings,
+                has_deployment_in_url: has_deployment(&url),
                 proven_target: AtomicU64::default(),
                 is_openai: host.ends_with("api.openai.com") || provider.auth == Some(Auth::ApiKey),
                 memory: known.map(|known| known.memory.clone()).unwrap_or_default(),
@@ -150,6 +157,13 @@ impl Providers {
     }
 }
 
+impl Memory {
+    /// Whether a request with these ties goes on with a conversation that has a tool with effects.
+    pub(crate) fn has_effects(&self, ties: &Ties) -> bool {
+        ties.ids.iter().any(|&id| self.responses_with_effects.has(id))
+    }
+}
+
 impl Upstream {
     pub(crate) fn name(&self) -> &str {
         &self.provider.name
@@ -191,6 +205,13 @@ impl Upstream {
             },
         )
     }
+}
+
+/// Other hosts have `/deployments/ID` too, where the id is no model's name.
+fn has_deployment(url: &Uri) -> bool {
+    let is_azure = url.path().contains("/openai/")
+        || url.query().is_some_and(|query| query.contains("api-version="));
+    is_azure && url.path().contains("/deployments/")
 }
 
 impl fmt::Debug for Providers {

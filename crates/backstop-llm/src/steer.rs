@@ -1,10 +1,10 @@
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
 };
 
-use backstop_core::{BoxError, Class, ConfigError, Error, ErrorKind, Route, kit::Call};
+use backstop_core::{BoxError, Class, ConfigError, Error, ErrorKind, Replayable, Route, kit::Call};
 use http::{Extensions, Request};
 use tower_layer::Layer;
 use tower_service::Service;
@@ -83,8 +83,14 @@ impl Map {
             choice.apply(extensions);
         }
         self.keep_dialect(&analysis, extensions)?;
-        if analysis.ties.is_tied {
-            self.keep_account(&analysis, extensions)?;
+        let (ties, owner) = (&analysis.ties, self.providers.owner(&analysis.ties));
+        let may_search =
+            owner.is_none() && !ties.needs_stored_context && analysis.operation.is_inference();
+        if ties.is_tied && !may_search {
+            self.keep_account(owner, extensions)?;
+        }
+        if ties.is_tied && self.providers.upstreams().any(|each| each.memory.has_effects(ties)) {
+            extensions.remove::<Replayable>();
         }
         match analysis.operation.purpose {
             Purpose::Embed => self.keep_vectors(&analysis, extensions),
@@ -92,7 +98,19 @@ impl Map {
                 self.keep_large_enough(analysis.prompt_tokens, extensions)
             }
             _ => Ok(()),
+        }?;
+        if ties.is_tied && may_search {
+            self.search(extensions);
         }
+        Ok(())
+    }
+
+    /// Nobody is known to hold what the request names, so each endpoint that lacks it passes the
+    /// request on. An outage does not, since the first is the likeliest holder.
+    fn search(&self, extensions: &mut Extensions) {
+        let (route, mut seen) = (route_of(extensions), HashSet::new());
+        let names = self.providers.along(&route).map(Upstream::name);
+        extensions.insert(route.clone().search(names.filter(|name| seen.insert(*name))));
     }
 
     fn choose(&self, analysis: &Analysis) -> Option<Choice> {
@@ -120,10 +138,13 @@ impl Map {
         Ok(())
     }
 
-    fn keep_account(&self, analysis: &Analysis, extensions: &mut Extensions) -> Result<(), Error> {
+    fn keep_account(
+        &self,
+        owner: Option<&Upstream>,
+        extensions: &mut Extensions,
+    ) -> Result<(), Error> {
         let route = route_of(extensions);
-        let home =
-            self.providers.owner(&analysis.ties).or_else(|| self.providers.along(&route).next());
+        let home = owner.or_else(|| self.providers.along(&route).next());
         self.keep(extensions, |upstream| home.is_some_and(|home| home.name() == upstream.name()))
             .ok_or_else(|| nowhere("it names an object of an endpoint that it may not go to"))
     }

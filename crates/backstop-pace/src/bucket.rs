@@ -26,6 +26,12 @@ impl Bucket {
         Self { tokens: capacity, capacity, limit: limit as f64, per_second, updated: now }
     }
 
+    /// This bucket in place of `earlier`, with no more in it than that has left.
+    pub(crate) fn replacing(self, mut earlier: Self, now: Instant) -> Self {
+        earlier.refill(now);
+        Self { tokens: earlier.tokens.clamp(-self.limit, self.capacity), ..self }
+    }
+
     /// The server's bucket as it must be now, given its state when a call arrived at `then`, and
     /// what has been spent since.
     pub(crate) fn mirror(quota: &Quota, then: Instant, spent: u64, now: Instant) -> Option<Self> {
@@ -45,11 +51,15 @@ impl Bucket {
 
     /// How long until `cost` can be paid. What costs more than the bucket holds needs it full.
     pub(crate) fn wait(&mut self, cost: u64, now: Instant) -> Duration {
+        self.refill(now);
+        let missing = self.capacity.min(cost as f64) - self.tokens;
+        Duration::try_from_secs_f64(missing.max(0.0) / self.per_second).unwrap_or(Duration::MAX)
+    }
+
+    fn refill(&mut self, now: Instant) {
         let elapsed = now.saturating_duration_since(self.updated).as_secs_f64();
         self.tokens = self.capacity.min(self.tokens + elapsed * self.per_second);
         self.updated = self.updated.max(now);
-        let missing = self.capacity.min(cost as f64) - self.tokens;
-        Duration::try_from_secs_f64(missing.max(0.0) / self.per_second).unwrap_or(Duration::MAX)
     }
 
     /// Whether it owes more than `cost`, so that the wait is far longer than the usual turn.

@@ -63,7 +63,7 @@ where
     B: Body,
 {
     let (scope, now) = (Scope::current(), Instant::now());
-    let patience = Expiry::at_most(kit::after(now, claim.pacer.config.max_wait));
+    let patience = Expiry::at_most(kit::after(now, claim.pacer.max_wait()));
     let give_up = request.extensions().get().map_or(patience, |&Deadline(at)| at.min(patience));
     let mut line = None;
     if !scope.queues_above {

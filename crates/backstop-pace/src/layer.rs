@@ -102,11 +102,20 @@ impl PaceLayer {
         Self { partitioner: Some(Arc::new(partition)), ..self }
     }
 
+    /// A layer that carries on with what `earlier` has learned and used, under this layer's
+    /// settings.
+    #[must_use]
+    pub fn resume(&self, earlier: &Self) -> Self {
+        let (pacers, config) = (earlier.pacers.clone(), self.config.clone());
+        pacers.update_all(move |pacer| pacer.configure(&config));
+        Self { pacers, ..self.clone() }
+    }
+
     fn new(config: PaceConfig, gates: Gates, partitioner: Option<Partitioner>) -> Self {
         let settings = config.clone();
         Self {
             config,
-            pacers: Table::new(gates, move |gate| Pacer::new(settings.clone(), gate)),
+            pacers: Table::new(gates, move |gate| Pacer::new(&settings, gate)),
             partitioner,
         }
     }

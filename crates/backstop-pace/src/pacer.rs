@@ -27,11 +27,11 @@ const MIN_WAIT: Duration = Duration::from_millis(1);
 pub(crate) struct Pacer {
     pub(crate) gate: Gate,
     pub(crate) queue: Queue,
-    pub(crate) config: PaceConfig,
     state: Mutex<State>,
 }
 
 struct State {
+    config: PaceConfig,
     lanes: HashMap<Partition, Lane>,
     /// The limits that were told in advance, which all partitions share.
     requests: Option<Bucket>,
@@ -57,17 +57,30 @@ impl State {
 }
 
 impl Pacer {
-    pub(crate) fn new(config: PaceConfig, gate: Gate) -> Self {
-        let bucket = |limit| Bucket::per_minute(limit, config.burst, Instant::now());
-        let (requests, tokens) =
-            (config.requests_per_minute.map(bucket), config.tokens_per_minute.map(bucket));
+    pub(crate) fn new(config: &PaceConfig, gate: Gate) -> Self {
         let queue = Queue::new(config.max_queued, config.max_queued_bytes);
-        Self {
-            gate,
-            queue,
-            config,
-            state: Mutex::new(State { lanes: HashMap::new(), requests, tokens }),
-        }
+        let state =
+            State { config: config.clone(), lanes: HashMap::new(), requests: None, tokens: None };
+        let pacer = Self { gate, queue, state: Mutex::new(state) };
+        pacer.configure(config);
+        pacer
+    }
+
+    /// Takes new settings. What has been used of the limits stays used.
+    pub(crate) fn configure(&self, config: &PaceConfig) {
+        self.queue.set_limits(config.max_queued, config.max_queued_bytes);
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let bucket = |limit: Option<u64>, earlier: Option<Bucket>| {
+            let full = Bucket::per_minute(limit?, config.burst, now);
+            Some(earlier.map_or(full, |earlier| full.replacing(earlier, now)))
+        };
+        state.requests = bucket(config.requests_per_minute, state.requests);
+        state.tokens = bucket(config.tokens_per_minute, state.tokens);
+        state.config = config.clone();
+    }
+
+    pub(crate) fn max_wait(&self) -> Duration {
+        self.state.lock().config.max_wait
     }
 }
 
@@ -130,13 +143,14 @@ impl Claim {
     }
 
     fn learn(&self, ticket: &Ticket, verdict: Verdict, headers: &HeaderMap) {
-        let Pacer { gate, config, state, .. } = &*self.pacer;
+        let Pacer { gate, state, .. } = &*self.pacer;
         let (quotas, now) = (kit::quotas(headers), Instant::now());
         let mut state = state.lock();
+        let max_cooldown = state.config.max_cooldown;
         let lane = state.lane(self.partition, now);
         // An error page from a proxy has no limit headers, and that says nothing of the limits.
         if !quotas.is_empty() || verdict.class() == Class::Success {
-            lane.mirror(ticket, &quotas, config.max_cooldown, now);
+            lane.mirror(ticket, &quotas, max_cooldown, now);
         }
         let pause = match verdict.class() {
             Class::Success => return lane.served(),
@@ -145,12 +159,13 @@ impl Claim {
                 gate.cooling_until(self.partition, now).is_some(),
                 now,
             ),
-            Class::Transient => verdict.wait(),
+            class if class.blames_endpoint() => verdict.wait(),
+            // The wait is about this request, such as one that is larger than the rate limit.
             _ => None,
         };
         if let Some(pause) = pause.filter(|pause| !pause.is_zero()) {
             tracing::info!(endpoint = &**gate.name(), ?pause, "cooling down");
-            let ends = kit::after(now, pause.min(config.max_cooldown));
+            let ends = kit::after(now, pause.min(max_cooldown));
             gate.cool(self.partition, ends);
             lane.cool(gate.cooling_until(self.partition, now).unwrap_or(ends), now);
         }

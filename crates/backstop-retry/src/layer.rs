@@ -100,6 +100,14 @@ impl<R> RetryLayer<R> {
     pub fn budget(&self) -> &Budget {
         &self.policy.budget
     }
+
+    /// A layer with these settings that carries on with the balance of an earlier layer's budget.
+    #[must_use]
+    pub fn resume(&self, earlier: &Budget) -> Self {
+        let Policy { config, budget } = &*self.policy;
+        let policy = Policy { config: config.clone(), budget: budget.resume(earlier) };
+        Self { policy: Arc::new(policy), resend: PhantomData }
+    }
 }
 
 impl<S: Clone, R> Layer<S> for RetryLayer<R> {

@@ -7,7 +7,8 @@ use std::{
 #[cfg(feature = "serde")]
 use backstop_core::kit::duration;
 use backstop_core::{
-    BoxError, CallKind, Class, ConfigError, Deadline, Error, ErrorKind, Upload,
+    Availability, BoxError, CallKind, Class, ConfigError, Deadline, Error, ErrorKind, Gate, Reason,
+    Upload,
     kit::{self, Expiry, ResponseBody, Scope},
 };
 use http::{Request, Response};
@@ -49,7 +50,7 @@ impl TimeoutConfig {
         }
         let is_share = self.attempt_share.is_none_or(|share| share > 0.0 && share <= 1.0);
         ConfigError::ensure(is_share, "attempt_share", "must be above 0 and at most 1")?;
-        Ok(TimeoutLayer { config: self })
+        Ok(TimeoutLayer { config: self, gate: None })
     }
 }
 
@@ -60,6 +61,7 @@ impl TimeoutConfig {
 #[derive(Clone, Debug, Default)]
 pub struct TimeoutLayer {
     config: TimeoutConfig,
+    gate: Option<Gate>,
 }
 
 impl TimeoutLayer {
@@ -67,13 +69,20 @@ impl TimeoutLayer {
     pub fn builder() -> TimeoutConfig {
         TimeoutConfig::default()
     }
+
+    /// Lets an attempt outlast its `attempt_share` if `gate` shows no trouble when that runs out.
+    /// One call's silence is no evidence where an answer may rightly take minutes.
+    #[must_use]
+    pub fn spare_while_healthy(self, gate: &Gate) -> Self {
+        Self { gate: Some(gate.clone()), ..self }
+    }
 }
 
 impl<S> Layer<S> for TimeoutLayer {
     type Service = Timeout<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Timeout { inner, config: self.config.clone() }
+        Timeout { inner, config: self.config.clone(), gate: self.gate.clone() }
     }
 }
 
@@ -82,6 +91,7 @@ impl<S> Layer<S> for TimeoutLayer {
 pub struct Timeout<S> {
     inner: S,
     config: TimeoutConfig,
+    gate: Option<Gate>,
 }
 
 impl<S, B, ResBody> Service<Request<B>> for Timeout<S>
@@ -116,6 +126,7 @@ where
         let is_in_time = callers.is_none_or(|at| kit::now() < at);
         TimeoutFuture {
             limits: Limits { fixed, share, callers, is_upload },
+            gate: share.and(self.gate.as_ref()).cloned(),
             started: None,
             idle: self.config.idle,
             inner: if is_in_time { Some(self.inner.call(request)) } else { None },
@@ -168,6 +179,12 @@ impl Limits {
     }
 }
 
+/// Whether its other calls or its probes have gone badly. An operator's hold says nothing of that.
+fn shows_trouble(gate: &Gate) -> bool {
+    gate.shut_until(Reason::CircuitOpen).is_some()
+        || matches!(gate.availability(), Availability::Degraded { .. })
+}
+
 pin_project! {
     /// The future of [`Timeout`].
     #[derive(Debug)]
@@ -176,6 +193,7 @@ pin_project! {
         #[pin]
         inner: Option<F>,
         limits: Limits,
+        gate: Option<Gate>,
         // Set by the first poll: most clients send nothing before it, so the endpoint is not late.
         started: Option<Instant>,
         idle: Option<Duration>,
@@ -204,10 +222,15 @@ where
             return Poll::Ready(Ok(response.map(|body| IdleBody::new(body, *this.idle, progress))));
         }
         let started = *this.started.get_or_insert_with(Instant::now);
-        let Some((at, kind, class)) = this.limits.first(started) else {
-            return Poll::Pending;
+        let (at, kind, class) = loop {
+            let Some(first @ (at, ..)) = this.limits.first(started) else { return Poll::Pending };
+            ready!(this.timer.as_mut().poll_until(at, cx));
+            let is_spared = this.gate.take().is_some_and(|gate| !shows_trouble(&gate));
+            if !is_spared {
+                break first;
+            }
+            this.limits.share = None;
         };
-        ready!(this.timer.poll_until(at, cx));
         this.inner.set(None);
         tracing::debug!(after = ?at.saturating_duration_since(started), "{kind}");
         Poll::Ready(Err(Error::new(kind, class)))

@@ -11,10 +11,10 @@ use backstop_core::{
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
-use crate::{Judge, hold::Hold, stream::Stream};
+use crate::{Judge, decoded::Decoded, hold::Hold, stream::Stream};
 
 /// The body of a response from [`Validate`](crate::Validate): what was held, and then the rest.
-pub struct ValidateBody<B, J>(pub(crate) Kind<B, J>);
+pub struct ValidateBody<B, J>(pub(crate) Kind<Decoded<B>, J>);
 
 pub(crate) enum Kind<B, J> {
     Plain(Replay<B>, Hold),

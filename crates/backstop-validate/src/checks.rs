@@ -62,7 +62,7 @@ impl Judge for Checks {
             None if event.data().trim_ascii().is_empty() => Signal::Quiet,
             None => Signal::Output,
         };
-        self.has_output |= signal != Signal::Quiet;
+        self.has_output |= signal.commits();
         Ok(if self.last.as_ref().is_some_and(|is_last| is_last(event)) {
             Signal::Complete
         } else {

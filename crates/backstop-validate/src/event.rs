@@ -15,6 +15,9 @@ pub enum Format {
     Sse,
     /// One event a line, as in NDJSON.
     Lines,
+    /// Binary frames that each begin with their whole length, in four big-endian bytes, as in AWS's
+    /// event streams. An event's data is its whole frame. No `Content-Type` implies this format.
+    Framed,
 }
 
 impl Format {
@@ -61,6 +64,9 @@ impl<'a> Event<'a> {
     ///
     /// A field named `error`, which older llama.cpp sends, reads as an event of that name.
     pub fn parse(format: Format, bytes: &'a [u8]) -> Option<Self> {
+        if format == Format::Framed {
+            return Some(Self { name: b"", data: bytes.into() });
+        }
         let bytes = bytes.strip_prefix(BOM).unwrap_or(bytes);
         if format == Format::Lines {
             let line = bytes.trim_ascii();
@@ -124,17 +130,48 @@ pub(crate) struct Splitter {
     after_cr: bool,
     /// Whether the last end that was found is only the late LF of the event before.
     pub(crate) is_late_lf: bool,
+    frame: FrameCursor,
+}
+
+/// How far into a binary frame the bytes have come.
+#[derive(Default)]
+struct FrameCursor {
+    seen: usize,
+    length: [u8; 4],
+}
+
+impl FrameCursor {
+    fn find_end(&mut self, bytes: &[u8]) -> Option<usize> {
+        let prefix = self.length.len();
+        self.length.iter_mut().skip(self.seen).zip(bytes).for_each(|(slot, byte)| *slot = *byte);
+        let missing = (u32::from_be_bytes(self.length) as usize).max(prefix) - self.seen;
+        if bytes.len() < missing {
+            self.seen += bytes.len();
+            return None;
+        }
+        *self = Self::default();
+        Some(missing)
+    }
 }
 
 impl Splitter {
     pub(crate) fn new(format: Format) -> Self {
-        Self { format, in_event: false, in_line: false, after_cr: false, is_late_lf: false }
+        Self {
+            format,
+            in_event: false,
+            in_line: false,
+            after_cr: false,
+            is_late_lf: false,
+            frame: FrameCursor::default(),
+        }
     }
 
     /// How many of these bytes, which follow those seen so far, finish the current event.
     pub(crate) fn find_end(&mut self, bytes: &[u8]) -> Option<usize> {
-        if self.format == Format::Lines {
-            return Some(memchr(b'\n', bytes)? + 1);
+        match self.format {
+            Format::Lines => return Some(memchr(b'\n', bytes)? + 1),
+            Format::Framed => return self.frame.find_end(bytes),
+            Format::Sse => {}
         }
         let mut at = usize::from(*bytes.first()? == b'\n' && self.after_cr);
         self.after_cr = false;

@@ -10,13 +10,15 @@ use backstop_core::{
     kit::{Replay, ResponseBody, retry_after, stated_wait},
 };
 use bytes::Bytes;
-use http::{HeaderValue, Response, header, response::Parts};
+use http::{HeaderValue, Response, StatusCode, header, response::Parts};
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
 
 use crate::{
     Flaw, Format, Judge, Plan, ValidateBody, ValidateConfig,
     body::Kind,
+    coding::{Coding, Decoder},
+    decoded::Decoded,
     event::begins_as_json,
     hold::Hold,
     stream::{Failure, Stream},
@@ -48,9 +50,23 @@ pin_project! {
 
 enum State<B, J> {
     Head(J, Hold),
-    Undecided { head: Parts, body: Replay<B>, judge: J, hold: Hold },
-    Body { head: Parts, body: Replay<B>, judge: J, hold: Hold, patience: Option<Pin<Box<Sleep>>> },
-    Events { head: Parts, stream: Box<Stream<B, J>> },
+    Undecided {
+        head: Parts,
+        body: Replay<Decoded<B>>,
+        judge: J,
+        hold: Hold,
+    },
+    Body {
+        head: Parts,
+        body: Replay<Decoded<B>>,
+        judge: J,
+        hold: Hold,
+        patience: Option<Pin<Box<Sleep>>>,
+    },
+    Events {
+        head: Parts,
+        stream: Box<Stream<Decoded<B>, J>>,
+    },
 }
 
 impl<F, B, J> ValidateFuture<F, B, J> {
@@ -71,24 +87,17 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         if let Some(State::Head(..)) = this.state {
-            let (head, body) = ready!(this.inner.poll(cx)).map_err(Error::wrap)?.into_parts();
-            let body = Replay::new(body);
+            let (mut head, body) = ready!(this.inner.poll(cx)).map_err(Error::wrap)?.into_parts();
             let Some(State::Head(mut judge, hold)) = this.state.take() else { unreachable!() };
-            *this.state = Some(match judge.head(&head) {
-                Ok(Plan::Events(format)) if head.status.is_success() && !is_encoded(&head) => {
+            let (plan, decoder) = make_plan(&mut judge, &mut head);
+            let body = Replay::new(Decoded::new(body, decoder));
+            *this.state = Some(match plan {
+                Ok(Plan::Events(format)) => {
                     let stream = Box::new(Stream::new(body, judge, hold, format, this.config));
                     State::Events { head, stream }
                 }
-                Ok(Plan::SseUnlessJson) if head.status.is_success() && !is_encoded(&head) => {
-                    State::Undecided { head, body, judge, hold }
-                }
-                Ok(Plan::Body | Plan::SseUnlessJson) if !is_encoded(&head) => {
-                    State::Body { head, body, judge, hold, patience: None }
-                }
-                Ok(Plan::Body | Plan::SseUnlessJson) if !head.status.is_success() => {
-                    let finding = judge.body(&head, &[]);
-                    return Poll::Ready(conclude(head, body, hold, finding));
-                }
+                Ok(Plan::SseUnlessJson) => State::Undecided { head, body, judge, hold },
+                Ok(Plan::Body) => State::Body { head, body, judge, hold, patience: None },
                 finding => return Poll::Ready(conclude(head, body, hold, finding.map(drop))),
             });
         }
@@ -192,6 +201,35 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
     }
 }
 
+/// How to read the body, and the decoder that it takes. A decoded body is handed over decoded.
+fn make_plan(
+    judge: &mut impl Judge,
+    head: &mut Parts,
+) -> (Result<Plan, Flaw>, Option<Box<dyn Decoder>>) {
+    let is_success = head.status.is_success();
+    let plan = match judge.head(head) {
+        Ok(Plan::Events(_)) if !is_success => return (Ok(Plan::Pass), None),
+        Ok(Plan::SseUnlessJson) if !is_success => Plan::Body,
+        Ok(plan) if plan != Plan::Pass => plan,
+        finding => return (finding, None),
+    };
+    match Coding::of(&head.headers) {
+        Coding::Identity => (Ok(plan), None),
+        // A range of a coded body cannot be decoded by itself.
+        _ if head.status == StatusCode::PARTIAL_CONTENT => (Ok(Plan::Pass), None),
+        Coding::Known(decoder) => {
+            head.headers.remove(header::CONTENT_ENCODING);
+            head.headers.remove(header::CONTENT_LENGTH);
+            (Ok(plan), Some(decoder))
+        }
+        Coding::Unknown if is_success => {
+            let reason = "the body has a content coding that cannot be decoded";
+            (Err(Flaw::new(Class::Unsuitable, reason)), None)
+        }
+        Coding::Unknown => (judge.body(head, &[]).map(|()| Plan::Pass), None),
+    }
+}
+
 /// Reads just enough to tell.
 fn poll_is_json<B: ResponseBody>(body: &mut Replay<B>, cx: &mut Context<'_>) -> Poll<bool> {
     loop {
@@ -208,7 +246,7 @@ fn poll_is_json<B: ResponseBody>(body: &mut Replay<B>, cx: &mut Context<'_>) -> 
 
 fn conclude<B: ResponseBody, J>(
     mut head: Parts,
-    mut body: Replay<B>,
+    mut body: Replay<Decoded<B>>,
     mut hold: Hold,
     finding: Result<(), Flaw>,
 ) -> Outcome<B, J> {
@@ -238,11 +276,6 @@ fn verdict(head: &Parts, flaw: &Flaw) -> Verdict {
         false => retry_after(&head.headers),
     };
     flaw.verdict.with_wait(flaw.verdict.wait().or_else(stated))
-}
-
-fn is_encoded(head: &Parts) -> bool {
-    let mut codings = head.headers.get_all(header::CONTENT_ENCODING).into_iter();
-    codings.any(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity"))
 }
 
 impl<F, B, J> fmt::Debug for ValidateFuture<F, B, J> {

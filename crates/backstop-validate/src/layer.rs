@@ -7,11 +7,14 @@ use backstop_core::{
     BoxError, ConfigError, Error,
     kit::{ResponseBody, Tally},
 };
-use http::{HeaderValue, Request, Response, header, response::Parts};
+use http::{Request, Response, response::Parts};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{Checks, Event, Flaw, Judge, Rules, Signal, ValidateBody, ValidateFuture, hold::Hold};
+use crate::{
+    Checks, Event, Flaw, Judge, Rules, Signal, ValidateBody, ValidateFuture,
+    coding::accept_only_known, hold::Hold,
+};
 
 backstop_core::config! {
     /// The settings of a [`ValidateLayer`].
@@ -142,10 +145,7 @@ where
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let judge = self.layer.rules.judge(&request);
         if judge.reads_bodies() {
-            // With no such header, a server may use any coding.
-            request
-                .headers_mut()
-                .insert(header::ACCEPT_ENCODING, const { HeaderValue::from_static("identity") });
+            accept_only_known(request.headers_mut());
         }
         let ValidateLayer { config, held, .. } = &self.layer;
         let hold = Hold::new(held, config.max_held);

@@ -3,7 +3,7 @@
 //! A response is held until its *commit point*: the whole of a plain body, or a stream's first
 //! real output. A failure before that point is an `Err`, which retry and failover can act on
 //! unseen. After it, whole events pass unchanged and at once, and a failure fails the body. A
-//! non-2xx response stays `Ok`, with its body intact.
+//! non-2xx response stays `Ok`, with its body intact. A compressed body is decoded to be judged.
 //!
 //! ```
 //! use backstop_core::Class;
@@ -28,6 +28,8 @@
 
 mod body;
 mod checks;
+mod coding;
+mod decoded;
 mod event;
 mod future;
 mod hold;

@@ -16,7 +16,7 @@ pub trait Rules: Clone {
 
 /// Judges one response. It never sees compressed bytes.
 pub trait Judge {
-    /// Whether a 2xx body may be read. If so, the request asks for it uncompressed.
+    /// Whether a 2xx body may be read. If so, the request accepts only codings that can be decoded.
     fn reads_bodies(&self) -> bool {
         true
     }
@@ -78,11 +78,22 @@ pub enum Plan {
 pub enum Signal {
     /// A preamble or keep-alive, which neither commits nor counts as progress.
     Quiet,
+    /// A sign that the server is at work on the answer. It is progress, but does not commit.
+    Alive,
     /// Real output. The first commits the response.
     Output,
     /// The answer is whole. This commits too, and the body then ends cleanly even if the
     /// connection does not.
     Complete,
+    /// Real output after a [`Complete`](Self::Complete) that turns out to have come too soon.
+    Resumed,
+}
+
+impl Signal {
+    /// Whether it commits the response.
+    pub fn commits(self) -> bool {
+        !matches!(self, Self::Quiet | Self::Alive)
+    }
 }
 
 /// Why a response is a failure.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use backstop_core::{
-    Class, Error, ErrorKind, Progress,
+    Class, Error, ErrorKind, Progress, Verdict,
     kit::{Gather, Replay, ResponseBody},
 };
 use bytes::Bytes;
@@ -19,6 +19,17 @@ pub(crate) enum Failure {
     /// The judge's finding, and the event that it is about.
     Flaw(Flaw, Bytes),
     Transport(Error),
+}
+
+impl Failure {
+    /// A stream that is stopped because of its request, as by a policy, blames no endpoint.
+    fn verdict_after_commit(&self) -> Verdict {
+        let Self::Flaw(Flaw { verdict, .. }, _) = self else { return Class::BrokenStream.into() };
+        match verdict.class() {
+            Class::CallerError | Class::Unsuitable if !verdict.is_about_account() => *verdict,
+            _ => verdict.with_class(Class::BrokenStream).with_wait(None),
+        }
+    }
 }
 
 pub(crate) struct Stream<B, J> {
@@ -119,7 +130,7 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
             None => self.end(),
         };
         if let Err(failure) = result {
-            self.progress.set_broken();
+            self.progress.set_failure(failure.verdict_after_commit());
             (self.source, self.trailers, self.failure) = (None, None, Some(failure));
         }
         Poll::Ready(())
@@ -179,7 +190,10 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
                 signal.map_err(|flaw| Failure::Flaw(flaw, Bytes::copy_from_slice(event.data())))?
             }
         };
-        if signal == Signal::Quiet {
+        if signal != Signal::Quiet {
+            self.progress.advance();
+        }
+        if !signal.commits() {
             self.quiet += size;
             if self.quiet > self.max_quiet {
                 let flaw = Flaw::invalid("the stream goes on and on with no output");
@@ -188,10 +202,11 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
             self.room = self.room.and_then(|room| room.checked_sub(bytes.len()));
         } else {
             (self.room, self.quiet) = (None, 0);
-            self.progress.advance();
         }
-        if signal == Signal::Complete {
-            self.progress.set_complete();
+        match signal {
+            Signal::Complete => self.progress.set_complete(),
+            Signal::Resumed => self.progress.set_incomplete(),
+            _ => {}
         }
         Ok(())
     }
@@ -208,6 +223,8 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
                 self.held.push(mem::take(&mut last), 0);
             }
             Format::Sse if self.progress.is_complete() => {}
+            // Half a frame would make the reader's decoder fail on an answer that is whole.
+            Format::Framed => last.clear(),
             Format::Sse => self.judge(&last, J::unfinished)?,
         }
         if !self.progress.is_complete() {
@@ -220,9 +237,10 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
 }
 
 fn broken(failure: Failure) -> Error {
+    let verdict = failure.verdict_after_commit();
     let error = match failure {
         Failure::Transport(error) => Error::wrap_body(error),
-        Failure::Flaw(flaw, event) => Error::new(ErrorKind::BrokenStream, Class::BrokenStream)
+        Failure::Flaw(flaw, event) => Error::new(ErrorKind::BrokenStream, verdict)
             .with_reason(flaw.reason)
             .with_response(Response::new(event)),
     };

@@ -62,7 +62,7 @@ async fn impatience_and_local_refusals_never_count() {
 async fn a_dropped_body_is_judged_by_its_progress() {
     let cases: [(fn(&Progress), _); 3] = [
         (Progress::set_complete, Closed),
-        (Progress::set_broken, Open),
+        (|progress| progress.set_failure(backstop_core::Class::BrokenStream.into()), Open),
         (Progress::advance, HalfOpen),
     ];
     for (mark, state) in cases {

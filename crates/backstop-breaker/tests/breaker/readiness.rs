@@ -82,3 +82,12 @@ async fn threads_clones_and_dropped_calls_keep_the_books_and_the_slot() {
     rig.succeed(1).await;
     assert_eq!(rig.state(), Closed);
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_open_origin_leaves_the_others_their_backpressure() {
+    let rig = Rig::new(config());
+    rig.layer.layer(rig.fake.clone()).oneshot(get("http://b/")).await.unwrap();
+    rig.fail(10).await;
+    let mut stuck = rig.layer.layer(ConcurrencyLimit::new(rig.fake.clone(), 0));
+    assert!(timeout(ms(100), ServiceExt::<Request<String>>::ready(&mut stuck)).await.is_err());
+}

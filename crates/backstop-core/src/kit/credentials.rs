@@ -20,12 +20,14 @@ pub static CREDENTIAL_HEADERS: [HeaderName; 14] = [
     HeaderName::from_static("anthropic-workspace-id"),
 ];
 
-/// Whether a `name=value` pair of a query carries a credential.
+/// The query parameters in which APIs take a credential.
+pub const CREDENTIAL_PARAMETERS: [&str; 5] =
+    ["key", "api_key", "api-key", "apikey", "access_token"];
+
+/// Whether a `name=value` pair of a query has the name of a credential.
 pub fn is_credential_parameter(pair: &str) -> bool {
     let name = pair.split_once('=').map_or(pair, |(name, _)| name);
-    ["key", "api_key", "api-key", "apikey", "access_token"]
-        .iter()
-        .any(|known| name.eq_ignore_ascii_case(known))
+    CREDENTIAL_PARAMETERS.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
 /// Subdivides `partition` by the request's credentials, since each account has its own limits.
@@ -40,8 +42,14 @@ pub fn caller_partition<B>(partition: Partition, request: &Request<B>) -> Partit
         }
     }
     let query = request.uri().query().into_iter().flat_map(|query| query.split('&'));
-    let in_query = query.filter(|pair| is_credential_parameter(pair)).map(str::as_bytes);
+    // In most APIs a bare `key` is data, and a wait must bind the requests for every other key.
+    let in_query = query.filter(|pair| is_credential_parameter(pair) && !is_bare_key(pair));
+    let in_query = in_query.map(str::as_bytes);
     found.into_iter().flatten().chain(in_query).fold(partition, Partition::and)
+}
+
+fn is_bare_key(pair: &str) -> bool {
+    pair.split('=').next().is_some_and(|name| name.eq_ignore_ascii_case("key"))
 }
 
 /// AWS's `Authorization` names the key first, and the signature after a comma.

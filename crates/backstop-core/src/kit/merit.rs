@@ -16,6 +16,8 @@ enum Rank {
     Unsuitable,
     Unusable,
     NoResponse,
+    /// It would make a failure of the first choice look like the caller's mistake.
+    BackupsObjection,
     NoConnection,
     Refused,
     Cancelled,
@@ -26,6 +28,7 @@ impl Rank {
         match (attempt.verdict().class(), attempt.status(), attempt.error()) {
             (Class::Success, ..) => Self::Success,
             (Class::CallerError, _, kind) if kind != Some(ErrorKind::Deadline) => Self::CallerError,
+            _ if attempt.verdict().is_backups_objection() => Self::BackupsObjection,
             (Class::Throttled, Some(_), _) => Self::Throttled,
             (Class::Unsuitable, Some(_), _) => Self::Unsuitable,
             (Class::Unusable, Some(_), _) => Self::Unusable,
@@ -71,6 +74,12 @@ impl Merit {
         }
         is_kept_stale
             || match self.rank.cmp(&kept.rank) {
+                // The endpoint that was asked first is the nearest to what the caller meant.
+                Ordering::Equal
+                    if matches!(self.rank, Rank::Unsuitable | Rank::BackupsObjection) =>
+                {
+                    false
+                }
                 // Among refusals only the latest is still true. Otherwise the sooner wait wins.
                 Ordering::Equal => {
                     self.is_refusal || kept.wait_ends.is_none() || self.wait_ends <= kept.wait_ends

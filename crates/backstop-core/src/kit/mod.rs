@@ -25,12 +25,14 @@ mod wait;
 
 pub use crate::bounds::ResponseBody;
 pub use call::{Call, ready};
-pub use credentials::{CREDENTIAL_HEADERS, caller_partition, is_credential_parameter};
+pub use credentials::{
+    CREDENTIAL_HEADERS, CREDENTIAL_PARAMETERS, caller_partition, is_credential_parameter,
+};
 pub use effort::{Effort, Outlook, Sent, Step};
 pub use gather::Gather;
 pub use headers::{remove_headers, remove_hop_by_hop};
 pub use observe::{End, Observed, ObservedBody, Observer};
-pub use origin::same_origin;
+pub use origin::{path_under, same_origin};
 pub use queue::{Place, Queue};
 pub use quota::{Quota, Resource, quotas};
 pub use replay::Replay;

@@ -12,7 +12,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 use super::ResponseBody;
-use crate::{BoxError, Class, Error, ErrorKind, Progress, Verdict};
+use crate::{BoxError, Error, ErrorKind, Progress, Verdict};
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -181,10 +181,10 @@ impl<B: ResponseBody, O: Observer> Drop for ObservedBody<B, O> {
         if self.watch.0.is_none() {
             return;
         }
+        if let Some(verdict) = self.progress.as_ref().and_then(Progress::failure) {
+            return self.watch.end(End::Failure(verdict, Some(ErrorKind::BrokenStream)));
+        }
         self.watch.end(match &self.progress {
-            Some(progress) if progress.is_broken() => {
-                End::Failure(Class::BrokenStream.into(), Some(ErrorKind::BrokenStream))
-            }
             Some(progress) if progress.is_complete() => End::Success,
             // A server that states the length had the whole answer ready.
             None if self.inner.size_hint().exact().is_some() => End::Success,

@@ -50,6 +50,12 @@ pub fn same_origin(a: &Uri, b: &Uri) -> bool {
     Origin::of(a) == Origin::of(b)
 }
 
+/// What follows the path of `base` in `uri`, if `uri` is `base` or lies under it.
+pub fn path_under<'a>(base: &Uri, uri: &'a Uri) -> Option<&'a str> {
+    let rest = uri.path().strip_prefix(base.path().trim_end_matches('/'))?;
+    (same_origin(base, uri) && (rest.is_empty() || rest.starts_with('/'))).then_some(rest)
+}
+
 #[inline]
 fn is_secure(uri: &Uri) -> bool {
     uri.scheme() == Some(&Scheme::HTTPS)

@@ -32,14 +32,14 @@ pub struct Queue(Arc<Lines>);
 
 #[derive(Debug)]
 pub(crate) struct Lines {
-    max_requests: usize,
-    max_bytes: u64,
     requests: AtomicUsize,
     state: Mutex<State>,
 }
 
 #[derive(Debug, Default)]
 struct State {
+    max_requests: usize,
+    max_bytes: u64,
     lines: HashMap<u64, Line>,
     bytes: u64,
     next_ticket: u64,
@@ -128,11 +128,15 @@ impl Queue {
     /// A queue that holds at most this many requests, and bytes of their bodies.
     pub fn new(max_requests: usize, max_bytes: u64) -> Self {
         Self(Arc::new(Lines {
-            max_requests,
-            max_bytes,
             requests: AtomicUsize::new(0),
-            state: Mutex::default(),
+            state: Mutex::new(State { max_requests, max_bytes, ..State::default() }),
         }))
+    }
+
+    /// Changes its limits, for the requests that join from now on.
+    pub fn set_limits(&self, max_requests: usize, max_bytes: u64) {
+        let mut state = self.0.state.lock();
+        (state.max_requests, state.max_bytes) = (max_requests, max_bytes);
     }
 
     /// Makes the first of each line look again whenever `gate` changes.
@@ -173,8 +177,7 @@ impl Queue {
         let mut state = self.0.state.lock();
         let line = state.lines.get(&key);
         let turn = line.and_then(Line::last_turn);
-        if self.len() >= self.0.max_requests || state.bytes.saturating_add(bytes) > self.0.max_bytes
-        {
+        if self.len() >= state.max_requests || state.bytes.saturating_add(bytes) > state.max_bytes {
             let wait = turn.map(|turn| turn.saturating_duration_since(Instant::now()));
             return Err(Error::new(
                 ErrorKind::QueueFull,

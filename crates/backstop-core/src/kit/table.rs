@@ -11,7 +11,7 @@ use std::{
 };
 
 use http::Uri;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::Origin;
 use crate::{Gate, Gates};
@@ -25,9 +25,13 @@ pub struct Table<T> {
     last: Option<Last<T>>,
 }
 
+type Update<T> = Box<dyn Fn(&T) + Send>;
+
 struct Shared<T> {
     gates: Gates,
     make: Box<dyn Fn(Gate) -> T + Send + Sync>,
+    /// The latest [`update_all`](Table::update_all), for the states that are yet to be made.
+    update: Mutex<Option<Update<T>>>,
     entries: RwLock<HashMap<Origin, Lease<T>>>,
     only: Option<Lease<T>>,
 }
@@ -70,7 +74,8 @@ impl<T> Table<T> {
     /// A table that makes each state from its gate when it is first needed.
     pub fn new(gates: Gates, make: impl Fn(Gate) -> T + Send + Sync + 'static) -> Self {
         let only = gates.single().map(|gate| Lease::new(&make, gate.clone()));
-        let shared = Shared { gates, make: Box::new(make), entries: RwLock::default(), only };
+        let (update, entries) = Default::default();
+        let shared = Shared { gates, make: Box::new(make), update, entries, only };
         Self { shared: Arc::new(shared), last: None }
     }
 
@@ -104,10 +109,18 @@ impl<T> Table<T> {
         self.shared.only.iter().chain(entries.values()).cloned().collect()
     }
 
-    /// Whether `test` holds for any state.
-    pub fn any(&self, test: impl Fn(&T) -> bool) -> bool {
+    /// Whether there is any state, and `test` holds for every one.
+    pub fn are_all(&self, test: impl Fn(&T) -> bool) -> bool {
         let entries = self.shared.entries.read();
-        self.shared.only.iter().chain(entries.values()).any(|lease| test(lease))
+        let mut states = self.shared.only.iter().chain(entries.values()).peekable();
+        states.peek().is_some() && states.all(|lease| test(lease))
+    }
+
+    /// Applies `update` to every state, and to each that is made from now on.
+    pub fn update_all(&self, update: impl Fn(&T) + Send + 'static) {
+        let entries = self.shared.entries.read();
+        self.shared.only.iter().chain(entries.values()).for_each(|lease| update(lease));
+        *self.shared.update.lock() = Some(Box::new(update));
     }
 
     fn look_up(&self, uri: &Uri) -> (Origin, Lease<T>) {
@@ -123,7 +136,11 @@ impl<T> Table<T> {
         if entries.len() >= MAX_ORIGINS {
             evict(&mut entries);
         }
-        let make = || Lease::new(&shared.make, shared.gates.of(&origin));
+        let make = || {
+            let lease = Lease::new(&shared.make, shared.gates.of(&origin));
+            shared.update.lock().iter().for_each(|update| update(&lease));
+            lease
+        };
         let lease = entries.entry(origin.detached()).or_insert_with(make).clone();
         (origin, lease)
     }

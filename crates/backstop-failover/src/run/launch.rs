@@ -16,9 +16,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Flow, Run};
 use crate::{
-    flights::{Flight, Landing},
+    flights::Flight,
     pool::{Daring, Pick},
-    service::is_ready_now,
+    service::readiness,
 };
 
 /// While only services that are not ready are left, the others are looked at again this often.
@@ -30,13 +30,24 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         while let Some((pick, last_resort)) = self.choose() {
             let mut service = self.shared.service(pick.index);
             self.standings.set_busy(pick.index, true);
-            if is_ready_now(&mut service) {
-                self.launch(pick, service, last_resort);
-                return true;
+            match readiness(&mut service) {
+                Poll::Ready(Ok(())) => {
+                    self.launch(pick, service, last_resort);
+                    return true;
+                }
+                Poll::Ready(Err(error)) => self.discard(pick.index, error),
+                Poll::Pending => self.unready.push((pick, service)),
             }
-            self.unready.push((pick, service));
         }
         false
+    }
+
+    /// Gives up an endpoint whose service has failed in `poll_ready`. That costs no attempt.
+    pub(crate) fn discard(&mut self, index: usize, error: Error) {
+        let endpoint = &**self.shared.pool.members[index].gate.name();
+        tracing::debug!(endpoint, %error, "an endpoint's service has failed");
+        self.standings.set_broken(index);
+        self.service_error = Some(error);
     }
 
     /// Waits a while for any of the services that were not ready, and starts an attempt there.
@@ -49,11 +60,8 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
                 Continue(())
             }
             Ok((pick, Err(error))) => {
-                let error = Error::new(ErrorKind::Connect, Class::Unusable)
-                    .with_reason("the service has failed")
-                    .with_source(error);
-                let sent = self.effort.unsent();
-                self.land(Landing { index: pick.index, sent, result: Err(error) })
+                self.discard(pick.index, error);
+                Continue(())
             }
             Err(_elapsed) => self.none_became_ready(),
         }
@@ -69,11 +77,15 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             return;
         };
         let mut service = self.shared.service(pick.index);
-        if is_ready_now(&mut service) && pool.hedges.withdraw() {
-            let endpoint = &**pool.members[pick.index].gate.name();
-            tracing::debug!(endpoint, "hedging an overdue call");
-            self.standings.set_busy(pick.index, true);
-            self.launch(pick, service, None);
+        match readiness(&mut service) {
+            Poll::Ready(Ok(())) if pool.hedges.withdraw() => {
+                let endpoint = &**pool.members[pick.index].gate.name();
+                tracing::debug!(endpoint, "hedging an overdue call");
+                self.standings.set_busy(pick.index, true);
+                self.launch(pick, service, None);
+            }
+            Poll::Ready(Err(error)) => self.discard(pick.index, error),
+            _ => {}
         }
     }
 

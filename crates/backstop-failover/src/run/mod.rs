@@ -10,14 +10,14 @@ use std::{
 };
 
 use backstop_core::{
-    CallKind, Class, Error, ErrorKind, HttpService, Partition, Resend, Stop, Verdict,
+    CallKind, Class, Deadline, Error, ErrorKind, HttpService, Partition, Resend, Stop, Verdict,
     kit::{
         self, Effort, Expiry, Latitude, Observed, ObservedBody, Outlook, Place, Scope, Snapshot,
     },
 };
 use http::{Request, Response};
 use http_body::Body;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     flights::{Event, Flights, Landing},
@@ -41,12 +41,15 @@ pub(crate) struct Run<S: HttpService<B>, B, R: Resend<B>> {
     snapshot: Option<Snapshot<B, R>>,
     partition: Partition,
     bytes: u64,
+    deadline: Option<Instant>,
     give_up: Instant,
     effort: Effort<ObservedBody<S::Body, Booking>>,
     standings: Standings,
     flights: Flights<Observed<S::Future, Booking>>,
     /// The endpoints that were chosen, but whose services have yet to be ready.
     unready: Vec<(Pick, S)>,
+    /// The latest error from a service's `poll_ready`.
+    service_error: Option<Error>,
     place: Option<Place>,
     /// Whether an attempt of this run has really failed, and not merely been refused. From then on
     /// waits and repeats are a retry layer's job.
@@ -58,7 +61,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         shared: Arc<Shared<S>>,
         request: Request<B>,
         snapshot: Option<Snapshot<B, R>>,
-    ) -> Self {
+    ) -> Result<Self, Error> {
         let (pool, extensions) = (&shared.pool, request.extensions());
         let is_harmless = snapshot
             .as_ref()
@@ -67,23 +70,26 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         if !is_harmless {
             effort.put_effects_first();
         }
-        let mut standings = Standings::new(pool.clone(), extensions.get().cloned());
+        let mut standings = Standings::new(pool.clone(), pool.route_of(&request)?);
         standings.note_attempts(effort.ledger().attempts());
         let partition = extensions.get().copied().unwrap_or_default();
-        Self {
+        let deadline = extensions.get().map(|&Deadline(at)| at);
+        Ok(Self {
             partition: kit::caller_partition(partition, &request),
             bytes: request.body().size_hint().lower(),
-            give_up: pool.give_up(Instant::now()),
+            deadline,
+            give_up: pool.give_up(Instant::now(), deadline),
             effort,
             standings,
             flights: Flights { all: Vec::new(), kind: CallKind::of(&request), is_harmless },
             unready: Vec::new(),
+            service_error: None,
             place: None,
             has_failed: false,
             request: Some(request),
             snapshot,
             shared,
-        }
+        })
     }
 
     /// Sees the request through, from the end of its `first` attempt if it has had one.
@@ -112,9 +118,18 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
                 self.advance().await?;
             }
             let next = self.flights.next(&self.shared.pool, &mut self.place);
-            match self.effort.during(next).await {
-                Event::Landed(landing) => self.land(landing)?,
-                Event::Overdue => self.hedge(),
+            let next = self.effort.during(next);
+            let event = match self.deadline {
+                Some(deadline) => timeout_at(deadline, next).await,
+                None => Ok(next.await),
+            };
+            match event {
+                Ok(Event::Landed(landing)) => self.land(landing)?,
+                Ok(Event::Overdue) => self.hedge(),
+                Err(_elapsed) => {
+                    self.end_flights(deadline_passed);
+                    return Break(Err(Stop::WaitTooLong));
+                }
             }
         }
     }
@@ -123,6 +138,12 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     async fn advance(&mut self) -> Flow {
         if let Err(stop) = self.apply_resend_rules() {
             return Break(Err(stop));
+        }
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return match self.has_failed {
+                true => Break(Err(Stop::WaitTooLong)),
+                false => self.refuse(deadline_passed()),
+            };
         }
         if !self.has_failed && self.would_jump_the_line() {
             self.join_line().await?;
@@ -169,9 +190,13 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         if let Ok(response) = &mut result {
             member.sign(response);
         }
+        let has_response = result.as_ref().err().is_none_or(|error| error.response().is_some());
+        if has_response && self.standings.is_backup(index) {
+            Verdict::revise(&mut result, Verdict::at_backup);
+        }
         let class = Verdict::of(result.as_ref()).class();
         if !class.try_elsewhere() {
-            self.cancel_flights();
+            self.end_flights(|| Error::new(ErrorKind::Cancelled, Class::Unsuitable));
         }
         let step = self.effort.record(sent, Some(member.gate.name()), result);
         self.standings.note_attempts(self.effort.ledger().attempts());
@@ -198,11 +223,15 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         Continue(())
     }
 
-    fn cancel_flights(&mut self) {
-        for loser in self.flights.all.drain(..) {
-            let endpoint = self.shared.pool.members[loser.index].gate.name();
-            let cancelled = Error::new(ErrorKind::Cancelled, Class::Unsuitable);
-            self.effort.record(loser.sent, Some(endpoint), Err(cancelled));
+    /// Drops the attempts that are under way, and logs each as having ended in `error`.
+    fn end_flights(&mut self, error: impl Fn() -> Error) {
+        for flight in self.flights.all.drain(..) {
+            let endpoint = self.shared.pool.members[flight.index].gate.name();
+            self.effort.record(flight.sent, Some(endpoint), Err(error()));
         }
     }
+}
+
+fn deadline_passed() -> Error {
+    Error::new(ErrorKind::Deadline, Class::CallerError)
 }

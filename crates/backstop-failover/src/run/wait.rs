@@ -30,7 +30,14 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
                 }
             };
             if !has_waited {
-                return self.refuse(refusal.error(now));
+                let error = match self.service_error.take_if(|_| refusal.kind == ErrorKind::Connect)
+                {
+                    Some(cause) => {
+                        refusal.error(now).with_reason("the service has failed").with_source(cause)
+                    }
+                    None => refusal.error(now),
+                };
+                return self.refuse(error);
             }
         } else if !self.standings.has_any() {
             let error = Error::new(ErrorKind::NoEndpoint, Class::Unsuitable);

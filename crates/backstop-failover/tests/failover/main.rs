@@ -1,5 +1,6 @@
 //! Failover alone, around fake providers. Gates are worked by hand, in place of other layers.
 
+mod addressing;
 mod balancing;
 mod hedging;
 mod moving_on;

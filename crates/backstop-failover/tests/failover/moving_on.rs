@@ -31,15 +31,48 @@ async fn a_callers_mistake_goes_back_unchanged() {
 }
 
 #[tokio::test]
-async fn a_refusal_of_the_endpoints_own_key_is_its_fault() {
-    for (status, parks) in [(401, true), (403, false)] {
-        let rig = Rig::of(defaults(), [at("a").bearer("key"), at("b")]);
-        rig.fakes[0].always(Reply::status(status));
-        let response = rig.send(get("/")).await.unwrap();
-        let verdict = Ledger::of(Ok(&response)).unwrap().attempts()[0].verdict();
-        assert_eq!((verdict.class(), verdict.parks_endpoint()), (Class::Unusable, parks));
-        assert_eq!(served_by(&response), Some("b"));
+async fn a_401_for_the_endpoints_own_key_is_its_fault_and_a_403_is_the_callers_answer() {
+    let rig = Rig::of(defaults(), [at("a").bearer("key"), at("b")]);
+    rig.fakes[0].sequence([Reply::status(403)], Reply::status(401));
+    let forbidden = rig.send(get("/")).await.unwrap();
+    assert_eq!((forbidden.status().as_u16(), rig.counts()), (403, [1, 0]));
+    assert_eq!(backstop_core::Verdict::of(Ok(&forbidden)).class(), Class::CallerError);
+
+    let response = rig.send(get("/")).await.unwrap();
+    let verdict = Ledger::of(Ok(&response)).unwrap().attempts()[0].verdict();
+    assert_eq!((verdict.class(), verdict.parks_endpoint()), (Class::Unusable, true));
+    assert_eq!(served_by(&response), Some("b"));
+}
+
+#[tokio::test]
+async fn a_backups_objection_means_only_not_here() {
+    let rig = Rig::<3>::new(defaults());
+    rig.fakes[0].always(Reply::status(503));
+    rig.fakes[1].always(Reply::status(400));
+    assert_eq!(rig.served(get("/")).await, "c");
+
+    rig.fakes[2].always(Reply::status(404));
+    let response = rig.send(get("/")).await.unwrap();
+    assert_eq!((response.status().as_u16(), served_by(&response)), (503, Some("a")));
+
+    // With no word from the first choice, the objection is all that there is to go by.
+    rig.fakes[0].always(Reply::refuse());
+    assert_eq!(rig.send(get("/")).await.unwrap().status(), 400);
+}
+
+#[tokio::test]
+async fn the_first_choice_is_the_routes_and_equals_are_no_backups() {
+    let rig = Rig::<2>::new(defaults());
+    rig.fakes[1].always(Reply::status(404));
+    let response = rig.send(with(get("/"), Route::any().prefer(["b"]))).await.unwrap();
+    assert_eq!((response.status().as_u16(), rig.counts()), (404, [0, 1]));
+
+    let rig = Rig::of(defaults(), ["a", "b", "c"].map(|name| at(name).weight(1)));
+    rig.fakes.iter().for_each(|fake| drop(fake.always(Reply::status(404))));
+    for _ in 0..3 {
+        assert_eq!(rig.send(get("/")).await.unwrap().status(), 404);
     }
+    assert_eq!(rig.counts(), [1, 1, 1]);
 }
 
 #[tokio::test]

@@ -92,3 +92,33 @@ async fn each_endpoint_can_have_layers_of_its_own() {
         assert!(fake.last_call().unwrap().headers.get_all("x-for").iter().eq([fake.name()]));
     }
 }
+
+/// Fails to be ready, and counts how often it is asked.
+#[derive(Clone)]
+struct Counted(Fixed, std::sync::mpsc::Sender<()>);
+
+impl Service<Request> for Counted {
+    type Response = Response<backstop_test::FakeBody>;
+    type Error = io::Error;
+    type Future = backstop_test::ResponseFuture;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.1.send(()).unwrap();
+        self.0.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        self.0.call(request)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_has_failed_is_not_polled_again_and_its_error_is_told() {
+    let (sender, polls) = std::sync::mpsc::channel();
+    let service = pair([(); 2].map(|()| Counted(Fixed(Fake::new(""), FAILED), sender.clone())));
+    let error = service.oneshot(post("x")).await.unwrap_err();
+    assert_eq!(polls.try_iter().count(), 2);
+    let mut causes =
+        std::iter::successors(Some(&error as &dyn std::error::Error), |&error| error.source());
+    assert!(causes.any(|cause| cause.is::<io::Error>()), "{error:?}");
+}

@@ -11,13 +11,13 @@ use super::*;
 const SECRET: &str = "s3cret";
 
 async fn arriving(endpoint: Endpoint, request: Request) -> Result<Call, Error> {
-    let rig = Rig::of(defaults(), [endpoint]);
+    let rig = Rig::of(defaults().alias("*"), [endpoint]);
     rig.send(request).await?;
     Ok(rig.fakes[0].last_call().unwrap())
 }
 
 fn with_credentials(origin: &str) -> Request {
-    let uri = format!("{origin}/x?key={SECRET}&page=2&API_KEY={SECRET}&%6Bey={SECRET}");
+    let uri = format!("{origin}/x?key={SECRET}&page=2&KEY={SECRET}&%6Bey={SECRET}");
     let names =
         ["authorization", "cookie", "x-api-key", "api-key", "x-goog-api-key", "openai-project"];
     let mut request =
@@ -36,7 +36,7 @@ fn has_secret(call: &Call) -> bool {
 async fn each_endpoint_sees_its_own_credentials_and_no_others() {
     let a = at("a").credential("x-token", "key-a").header("x-tier", "gold");
     let rig = Rig::of(
-        defaults(),
+        defaults().alias("http://a"),
         [a, at("b").bearer(" key-b\n"), Endpoint::new("c", "http://c?key=key-c"), at("d")],
     );
     rig.fakes[..3].iter().for_each(|fake| drop(fake.always(Reply::status(503))));
@@ -76,7 +76,8 @@ async fn a_callers_credentials_cross_origins_only_where_the_endpoint_opts_in() {
         (forwarding().header("x-api-key", "ours"), "", false),
     ];
     for (endpoint, origin, passes) in cases {
-        let call = arriving(endpoint, with_credentials(origin)).await.unwrap();
+        let call =
+            arriving(endpoint.credential_parameter("key"), with_credentials(origin)).await.unwrap();
         assert_eq!(
             (has_secret(&call), call.headers.contains_key("cookie")),
             (passes, passes),
@@ -172,7 +173,7 @@ async fn no_secret_reaches_an_error_a_log_or_debug_output() {
     let rig = Rig::of(defaults(), endpoints);
     for failure in [Reply::refuse(), Reply::reset(), Reply::bad_key(), Reply::status(500)] {
         rig.fakes.iter().for_each(|fake| drop(fake.always(failure.clone())));
-        let result = rig.send(with_credentials("http://a")).await;
+        let result = rig.send(with_credentials("")).await;
         shown += &format!("{result:?} {:?} {:?}", Ledger::of(result.as_ref()), rig.service);
     }
     shown += str::from_utf8(&log.0.lock().unwrap()).unwrap();

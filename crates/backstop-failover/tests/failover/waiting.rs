@@ -172,3 +172,21 @@ async fn a_drained_endpoint_is_no_last_resort_whatever_else_holds_it() {
     assert!(rig.send(get("/")).await.unwrap_err().kind().is_refusal());
     assert_eq!(rig.counts(), [0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_requests_deadline_holds_with_no_deadline_layer() {
+    let within = |limit| with(get("/"), backstop_core::Deadline::after(limit));
+    let rig = Rig::<2>::new(defaults());
+    assert_eq!(rig.send(within(Duration::ZERO)).await.unwrap_err().kind(), ErrorKind::Deadline);
+    assert_eq!(rig.counts(), [0, 0]);
+
+    let start = Instant::now();
+    rig.fakes[0].always(Reply::hang());
+    assert_eq!(rig.send(within(SECOND)).await.unwrap_err().kind(), ErrorKind::Deadline);
+    assert_eq!((start.elapsed(), rig.counts(), rig.fakes[0].in_flight()), (SECOND, [1, 0], 0));
+
+    let busy = tower::limit::ConcurrencyLimit::new(Fake::new("a"), 0);
+    let stuck = FailoverLayer::new([at("a")]).unwrap().layer(busy);
+    stuck.oneshot(within(SECOND)).await.unwrap_err();
+    assert_eq!(start.elapsed(), 2 * SECOND);
+}

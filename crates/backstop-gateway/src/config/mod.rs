@@ -2,6 +2,7 @@
 
 mod fleet;
 mod mistake;
+mod variables;
 
 use std::{
     env, fmt,
@@ -18,16 +19,15 @@ use backstop::{
 };
 use http::HeaderName;
 use serde::Deserialize;
-use toml::{
-    Spanned,
-    de::{DeTable, DeValue},
-};
+use toml::de::DeTable;
 
 pub use self::mistake::Mistake;
-use self::{fleet::FleetTable, mistake::Source};
+use self::{
+    fleet::FleetTable,
+    mistake::Source,
+    variables::{Environment, variable},
+};
 use crate::{Access, Limits, webhook::Webhook};
-
-type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// The top-level keys that are [`Own`]. The rest of the file is a [`ClientConfig`].
 const OWN_KEYS: &[&str] = &[
@@ -91,7 +91,7 @@ impl Config {
         environment: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, Mistake> {
         let mut source = Source::parse(text)?;
-        fetch_api_keys(&mut source, &environment)?;
+        variables::fill_in(&mut source, &environment)?;
         let build = |table: DeTable<'i>| {
             let (own, rest) =
                 table.into_iter().partition(|(key, _)| OWN_KEYS.contains(&&**key.get_ref()));
@@ -189,55 +189,6 @@ impl Own {
             None => Ok(access),
         }
     }
-}
-
-/// Turns each endpoint's `api_key_env` into the `key` that the client reads, on the same line.
-fn fetch_api_keys(source: &mut Source<'_>, environment: Environment<'_>) -> Result<(), Mistake> {
-    let text = source.text;
-    let Some(DeValue::Array(endpoints)) = source.table.get_mut("endpoint").map(Spanned::get_mut)
-    else {
-        return Ok(());
-    };
-    for endpoint in endpoints.iter_mut() {
-        let DeValue::Table(endpoint) = endpoint.get_mut() else { continue };
-        let Some(mut entry) = endpoint.remove("api_key_env") else { continue };
-        let span = entry.span();
-        let key = api_key(endpoint, entry.get_ref(), environment);
-        let key = key.map_err(|error| Mistake::at(text, Some(span.start), error.to_string()))?;
-        *entry.get_mut() = DeValue::String(key.into());
-        endpoint.insert(Spanned::new(span, "key".into()), entry);
-    }
-    Ok(())
-}
-
-fn api_key(
-    endpoint: &DeTable<'_>,
-    name: &DeValue<'_>,
-    environment: Environment<'_>,
-) -> Result<String, ConfigError> {
-    ConfigError::ensure(
-        !endpoint.contains_key("key"),
-        "api_key_env",
-        "cannot be given with `key`",
-    )?;
-    variable("api_key_env", name.as_str().unwrap_or_default(), environment)
-}
-
-fn variable(
-    setting: &'static str,
-    name: &str,
-    environment: Environment<'_>,
-) -> Result<String, ConfigError> {
-    let is_name =
-        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    ConfigError::ensure(is_name, setting, "takes the name of an environment variable")?;
-    environment(name).filter(|value| !value.trim().is_empty()).ok_or_else(|| {
-        // What is long and in mixed case is more likely a key, pasted here by mistake.
-        let may_be_key =
-            name.len() >= 24 && name.contains(|letter: char| letter.is_ascii_lowercase());
-        let name = if may_be_key { "a variable" } else { name };
-        ConfigError::new(setting, format!("names {name}, which is unset or empty"))
-    })
 }
 
 fn forwardable(name: &str) -> Result<HeaderName, ConfigError> {

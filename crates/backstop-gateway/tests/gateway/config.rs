@@ -89,3 +89,36 @@ fn a_file_saved_on_windows_reads_the_same() {
     let on_windows = format!("\u{feff}{}", sample.replace('\n', "\r\n"));
     assert_eq!(parse(&on_windows).unwrap().to_string(), parse(sample).unwrap().to_string());
 }
+
+#[tokio::test]
+async fn a_variable_can_stand_in_any_string() {
+    let fake = backstop_test::Fake::new("a");
+    let server = fake.serve().await.unwrap();
+    let text = "[[endpoint]]\nurl = '${HOST}/v1'\nkey = '${KEY}'\nheaders.x-note = '$${KEY} $5'";
+    let environment =
+        |name: &str| Some(if name == "HOST" { server.url() } else { "sk-1\n".into() });
+    let config = backstop_gateway::Config::parse_with(text, environment).unwrap();
+    let client = backstop_gateway::Gateway::new(config).unwrap().client();
+    client.send(backstop_test::chat_request("")).await.unwrap();
+    let call = fake.last_call().unwrap();
+    assert_eq!(
+        ["authorization", "x-note"].map(|name| call.header(name)),
+        [Some("Bearer sk-1"), Some("${KEY} $5")]
+    );
+}
+
+#[test]
+fn what_would_silently_mean_something_else_is_a_mistake() {
+    for (text, line, words) in [
+        ("key = '${UNSET}'", 3, "`key` names UNSET, which is unset or empty"),
+        ("key = '$A_KEY'", 3, "`key` looks like the name of a variable"),
+        ("api_key_env = '${A_KEY}'", 3, "takes the name of an environment variable"),
+        ("[routes.m]\nendpoints = []", 4, "`endpoints` must not be empty"),
+        ("[tiers]\nsimple.endpoints = []", 4, "`endpoints` must not be empty"),
+        ("error_rules = [{ cause = 'model' }]", 3, "must each have a `code` or a `phrase`"),
+    ] {
+        let mistake =
+            crate::rig::parse(&format!("[[endpoint]]\nurl = 'http://a'\n{text}")).unwrap_err();
+        assert!(mistake.line() == Some(line) && mistake.to_string().contains(words), "{mistake}");
+    }
+}

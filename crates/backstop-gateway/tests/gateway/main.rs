@@ -4,6 +4,7 @@ mod access;
 mod config;
 #[cfg(all(target_os = "linux", feature = "bin"))]
 mod endurance;
+mod errors;
 mod fleet;
 mod limits;
 mod monitoring;

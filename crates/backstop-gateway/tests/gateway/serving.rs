@@ -156,7 +156,7 @@ async fn a_deadline_that_passes_is_a_504() {
     let rig = Rig::new("deadline = '300ms'").await;
     rig.both(Reply::hang());
     let answer = rig.chat().await;
-    assert_eq!((answer.status, answer.header("x-should-retry")), (504, Some("false")));
+    assert_eq!((answer.status, answer.header("backstop-attempts")), (504, Some("1")));
 }
 
 #[tokio::test]

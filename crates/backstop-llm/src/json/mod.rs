@@ -78,6 +78,11 @@ impl<'a> Json<'a> {
         self.0.parse().ok()
     }
 
+    /// Whether it is there, if only as a null.
+    pub(crate) fn is_present(self) -> bool {
+        !self.0.is_empty()
+    }
+
     /// Whether it is there and not null.
     pub(crate) fn is_set(self) -> bool {
         !matches!(self.0, "" | "null")

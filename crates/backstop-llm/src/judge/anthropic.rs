@@ -13,13 +13,14 @@ use crate::json::Json;
 static NOTABLE: Words<2> = Words::new(|| ["\"error\"", "\"message_stop\""].map(Finder::new));
 
 pub(super) fn whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
-    let keys = ["type", "error", "content", "stop_reason", "usage", "container"];
-    let [kind, error, content, reason, usage, container] =
+    let keys = ["type", "error", "content", "stop_reason", "usage", "container", "id"];
+    let [kind, error, content, reason, usage, container, id] =
         Json::pick_from(body, keys).ok_or(NOT_JSON)?;
     answer.usage.read(usage);
     check_error(error, kind)?;
     check_reason(&reason.word())?;
     answer.remember_all_in(container);
+    remember_thread(answer, id);
     let mut has_output = false;
     content.for_each(|block| has_output |= read_block(answer, block));
     // An empty turn is documented, and comes again if it is resent.
@@ -40,7 +41,8 @@ pub(super) fn event(answer: &mut Answer, name: &[u8], data: &[u8]) -> Result<Sig
     let is_output = match &*kind.text().unwrap_or_else(|| String::from_utf8_lossy(name)) {
         "message_stop" => return answer.check_output().map(|()| Signal::Complete),
         "message_start" | "message_delta" => {
-            let [first_usage, container] = message.pick(["usage", "container"]);
+            let [first_usage, container, id] = message.pick(["usage", "container", "id"]);
+            remember_thread(answer, id);
             [first_usage, usage].into_iter().for_each(|usage| answer.usage.read(usage));
             let [later_container, reason] = delta.pick(["container", "stop_reason"]);
             check_reason(&reason.word())?;
@@ -48,7 +50,14 @@ pub(super) fn event(answer: &mut Answer, name: &[u8], data: &[u8]) -> Result<Sig
             [container, later_container].into_iter().for_each(|made| answer.remember_all_in(made));
             false
         }
-        "content_block_start" => read_block(answer, block),
+        "content_block_start" => {
+            answer.open_blocks = answer.open_blocks.saturating_add(1);
+            read_block(answer, block)
+        }
+        "content_block_stop" => {
+            answer.open_blocks = answer.open_blocks.saturating_sub(1);
+            false
+        }
         "content_block_delta" => delta
             .pick(["text", "thinking", "partial_json", "signature", "citation"])
             .into_iter()
@@ -56,12 +65,19 @@ pub(super) fn event(answer: &mut Answer, name: &[u8], data: &[u8]) -> Result<Sig
         _ => false,
     };
     answer.has_output |= is_output;
-    Ok(if is_output { Signal::Output } else { Signal::Quiet })
+    // An empty delta of thinking that is not shown is as good as a ping.
+    Ok(if is_output { Signal::Output } else { answer.ping() })
+}
+
+fn remember_thread(answer: &Answer, id: Json<'_>) {
+    if answer.is_thread {
+        answer.remember(id);
+    }
 }
 
 /// Says whether a block has output.
 fn read_block(answer: &Answer, block: Json<'_>) -> bool {
     let [kind, text, thinking, data] = block.pick(["type", "text", "thinking", "data"]);
-    answer.objects().inspect(|objects| objects.remember(data));
+    answer.remember(data);
     text.is_filled() || thinking.is_filled() || !matches!(&*kind.word(), "text" | "thinking" | "")
 }

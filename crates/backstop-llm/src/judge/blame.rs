@@ -2,12 +2,14 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use backstop_core::{Class, Verdict, kit::retry_after};
+use backstop_core::{Class, Partition, Verdict, kit::retry_after};
 use backstop_validate::Flaw;
 use http::{HeaderMap, StatusCode, response::Parts};
 
 use super::{
     Complaint,
+    bedrock::Frame,
+    ideas::Idea,
     markers::{Cause, MARKERS, Sign},
 };
 use crate::{
@@ -25,8 +27,11 @@ pub(super) struct Asked {
     /// Dropped at the commit point, so that a long stream does not keep its prompt.
     pub(super) analysis: Option<Arc<Analysis>>,
     pub(super) upstream: Option<Arc<Upstream>>,
+    pub(super) model: Partition,
     /// Whether it asks for the model that the endpoint is set up with.
     pub(super) has_endpoints_model: bool,
+    /// Whether other endpoints are to be asked for what it names, if this one lacks that.
+    pub(super) is_search: bool,
     pub(super) added_token_limit: bool,
     pub(super) added_temperature: bool,
     pub(super) is_probe: bool,
@@ -36,7 +41,9 @@ pub(super) struct Asked {
 
 impl Asked {
     fn is_for_main_api(&self) -> bool {
-        self.operation.api.is_some_and(|api| !matches!(api, Api::Responses | Api::Embeddings))
+        self.operation
+            .api
+            .is_some_and(|api| !matches!(api, Api::Responses | Api::Embeddings | Api::Completions))
     }
 
     fn is_side_path(&self) -> bool {
@@ -73,7 +80,8 @@ impl Asked {
         let is_limit = |cause: &Cause| {
             *cause == Cause::Model && by_head.class() == Class::Throttled && status == 403
         };
-        let marked = self.marked_cause(&complaint, Some(status)).filter(|cause| !is_limit(cause));
+        let marked =
+            self.marked_cause(&complaint, Some(status), false).filter(|cause| !is_limit(cause));
         let cause = marked.or_else(|| match status {
             _ if has("cf-mitigated", "challenge") => Some(Cause::Lasting),
             _ if by_head.class() == Class::Throttled => None,
@@ -88,6 +96,11 @@ impl Asked {
         let in_body = complaint.retry_delay.or_else(in_prose);
         let wait = retry_after(&head.headers).or(in_body);
         match cause {
+            // These are found before any tool runs, so even a request with effects may move on.
+            Some(cause @ (Cause::Model | Cause::NotHeld)) if status < 500 => {
+                let (verdict, reason) = self.verdict(cause);
+                Some(Flaw::new(verdict.unprocessed().with_wait(wait), reason))
+            }
             Some(cause) => Some(self.flaw(cause, wait)),
             None => {
                 in_body.map(|_| Flaw::new(by_head.with_wait(wait), "the provider asks for a pause"))
@@ -97,9 +110,12 @@ impl Asked {
 
     /// Judges an error inside a 2xx body or stream.
     pub(super) fn judge_embedded(&self, text: &[u8]) -> Flaw {
-        let complaint = Complaint::find(text);
+        let frame = Frame::parse(text).filter(|_| self.operation.api == Some(Api::Converse));
+        let mut complaint = Complaint::find(frame.as_ref().map_or(text, |frame| frame.payload));
+        complaint.codes.extend(frame.and_then(|frame| frame.error_class()).map(Into::into));
         let status = complaint.implied_status();
-        let cause = self.marked_cause(&complaint, status).or_else(|| self.status_cause(status?));
+        let cause =
+            self.marked_cause(&complaint, status, true).or_else(|| self.status_cause(status?));
         let cause = cause.unwrap_or_else(|| {
             let status = status.and_then(|code| StatusCode::from_u16(code).ok());
             match status.map(|status| Verdict::from_head(status, &HeaderMap::new()).class()) {
@@ -113,25 +129,77 @@ impl Asked {
         self.flaw(cause, complaint.retry_delay.or_else(|| complaint.wait_in_prose()))
     }
 
-    fn marked_cause(&self, complaint: &Complaint<'_>, status: Option<u16>) -> Option<Cause> {
-        let message = complaint.message.to_ascii_lowercase();
+    fn marked_cause(
+        &self,
+        complaint: &Complaint<'_>,
+        status: Option<u16>,
+        is_embedded: bool,
+    ) -> Option<Cause> {
+        let (message, wording) = (complaint.message.to_ascii_lowercase(), complaint.wording());
         let marked = MARKERS.iter().find_map(|&(sign, statuses, cause)| {
-            // An error with no status at all may still be one of a 400's phrases.
+            // A block comes inside a 200 under any type. An error with no status at all may still
+            // be one of a 400's phrases.
+            let is_in_200 = cause == Cause::Policy && is_embedded;
+            let status = if is_in_200 { complaint.status } else { status };
             if !statuses.is_empty() && !statuses.contains(&status.unwrap_or(400)) {
                 return None;
             }
             match sign {
                 Sign::Code(code) => complaint.has_code(code).then_some(cause),
+                Sign::InCode(part) => complaint.has_in_code(part).then_some(cause),
                 Sign::Phrase(phrase) if statuses == [400] => {
                     self.unless_echo(cause, phrase, &message, complaint)
                 }
                 Sign::Phrase(phrase) => message.contains(phrase).then_some(cause),
+                // Such an error rightly quotes the request's own field.
+                Sign::Says(idea @ Idea::ForeignState) => idea.find(&wording).map(|_| cause),
+                Sign::Says(idea) => {
+                    let cause =
+                        self.unless_echo(cause, idea.find(&wording)?, &wording, complaint)?;
+                    let is_doubtful = cause == Cause::Model && !self.is_about_sent_model(&wording);
+                    Some(if is_doubtful { Cause::Unsupported } else { cause })
+                }
                 Sign::Status => Some(cause),
             }
         });
-        let rejects_addition =
-            matches!(status, Some(400 | 422)) && self.rejects_addition(&message, &complaint.param);
-        marked.or(rejects_addition.then_some(Cause::Unsupported))
+        let is_rejected = matches!(status, Some(400 | 422));
+        let rejects_addition = is_rejected && self.rejects_addition(&message, &complaint.param);
+        let is_missing =
+            is_rejected && self.is_search && Idea::MissingObject.find(&wording).is_some();
+        self.ruled_cause(complaint, status, &message)
+            .or(marked)
+            .or(rejects_addition.then_some(Cause::Unsupported))
+            .or(is_missing.then_some(Cause::NotHeld))
+    }
+
+    /// A loose match counts against the endpoint only if the error names the endpoint's model.
+    fn is_about_sent_model(&self, wording: &str) -> bool {
+        let own = self.upstream.as_ref().and_then(|upstream| upstream.provider.model.as_ref());
+        !self.has_endpoints_model
+            || own.is_some_and(|model| wording.contains(&model.to_ascii_lowercase()))
+    }
+
+    /// Applies the operator's own rules.
+    fn ruled_cause(
+        &self,
+        complaint: &Complaint<'_>,
+        status: Option<u16>,
+        message: &str,
+    ) -> Option<Cause> {
+        let rules = self.upstream.as_ref()?.provider.error_rules.iter();
+        let mut rules = rules.filter(|rule| {
+            rule.status.is_none_or(|only| Some(only) == status)
+                && rule.code.as_ref().is_none_or(|code| complaint.has_code(code.trim()))
+        });
+        rules.find_map(|rule| match &rule.phrase {
+            Some(phrase) => self.unless_echo(
+                rule.cause.into(),
+                &phrase.to_ascii_lowercase(),
+                message,
+                complaint,
+            ),
+            None => Some(rule.cause.into()),
+        })
     }
 
     /// A 400 often quotes the request, and a caller's words must not count against an endpoint.
@@ -178,8 +246,14 @@ impl Asked {
         {
             upstream.memory.rejects_max_tokens.store(true, Relaxed);
         }
-        (self.added_temperature && names("temperature"))
-            || (self.added_token_limit && names("_tokens"))
+        let rejects_temperature = self.added_temperature && names("temperature");
+        let is_about_model = ["support", "deprecated"].iter().any(|word| message.contains(word));
+        if let Some(upstream) =
+            self.upstream.as_ref().filter(|_| rejects_temperature && is_about_model)
+        {
+            upstream.memory.habits.note_no_temperature(self.model);
+        }
+        rejects_temperature || (self.added_token_limit && names("_tokens"))
     }
 
     fn status_cause(&self, status: u16) -> Option<Cause> {
@@ -192,6 +266,7 @@ impl Asked {
         let is_side_path = self.is_side_path();
         let has_key = self.upstream.as_ref().map(|upstream| upstream.provider.key.is_some());
         match status {
+            403 | 404 if self.is_search => Some(Cause::NotHeld),
             403 | 404 if names_object => Some(Cause::Request),
             // It may want another kind of key, as an admin API does.
             401 | 402 if is_side_path && has_key == Some(true) && proven.is_none() => {
@@ -209,15 +284,24 @@ impl Asked {
             403 if !is_main_path && self.operation.purpose != Purpose::Unknown => {
                 Some(Cause::Unsupported)
             }
+            403 => Some(Cause::Forbidden),
             _ => None,
         }
     }
 
     fn flaw(&self, cause: Cause, wait: Option<std::time::Duration>) -> Flaw {
-        let (verdict, reason): (Verdict, _) = match cause {
+        let (verdict, reason) = self.verdict(cause);
+        Flaw::new(verdict.with_wait(wait), reason)
+    }
+
+    fn verdict(&self, cause: Cause) -> (Verdict, &'static str) {
+        match cause {
             Cause::Account => (Verdict::bad_account(), "the key is refused, or has no credit"),
-            Cause::Precondition if !self.is_side_path() => {
-                return self.flaw(Cause::Account, wait);
+            Cause::Precondition if !self.is_side_path() => self.verdict(Cause::Account),
+            Cause::Forbidden => (Verdict::forbidden(), "the key may not make this call"),
+            Cause::Policy => (Verdict::blocked(), "a policy blocks the request"),
+            Cause::NotHeld => {
+                (Class::Unsuitable.into(), "the request has another endpoint's state")
             }
             Cause::Model if self.has_endpoints_model => {
                 (Class::Unusable.into(), "the endpoint's model is not served")
@@ -235,7 +319,6 @@ impl Asked {
             Cause::RateLimit => (Class::Throttled.into(), "a rate limit is used up"),
             Cause::Server => (Class::Transient.into(), "the provider reports an error"),
             Cause::Lasting => (Class::Unusable.into(), "the endpoint turns calls away"),
-        };
-        Flaw::new(verdict.with_wait(wait), reason)
+        }
     }
 }

@@ -15,7 +15,12 @@ pub(crate) struct Complaint<'a> {
     pub(crate) message: Cow<'a, str>,
     /// The field of the request that it is about.
     pub(super) param: Cow<'a, str>,
-    status: Option<u16>,
+    /// What a router's own provider said.
+    relayed: Cow<'a, str>,
+    /// The status that it states.
+    pub(super) status: Option<u16>,
+    /// The error as it was written, unless the text holds none.
+    pub(crate) original: Option<Json<'a>>,
     pub(super) retry_delay: Option<Duration>,
 }
 
@@ -35,15 +40,25 @@ impl<'a> Complaint<'a> {
             in_choice = Some(choice.get("error")).filter(|&e| is_error(e)).unwrap_or(in_choice)
         });
         let places = [error, response.get("error"), groq.get("error"), in_choice];
-        Self::read(places.into_iter().find(|&error| is_error(error)).unwrap_or(outer))
+        match places.into_iter().find(|&error| is_error(error)) {
+            Some(error) => Self { original: Some(error), ..Self::read(error) },
+            None => {
+                let complaint = Self::read(outer);
+                Self { original: (!complaint.message.is_empty()).then_some(outer), ..complaint }
+            }
+        }
     }
 
     fn read(error: Json<'a>) -> Self {
         let [code, kind, status, message, capital, param, details, metadata] = error
             .pick(["code", "type", "status", "message", "Message", "param", "details", "metadata"]);
+        let [detail, generation] = error.pick(["detail", "failed_generation"]);
         let number = |value: Json<'_>| value.count().or_else(|| value.word().parse().ok());
         let mut complaint = Self {
-            message: [error, message, capital].into_iter().find_map(Json::text).unwrap_or_default(),
+            message: [error, message, capital, detail]
+                .into_iter()
+                .find_map(Json::text)
+                .unwrap_or_default(),
             param: param.word(),
             status: [code, status]
                 .into_iter()
@@ -52,13 +67,19 @@ impl<'a> Complaint<'a> {
                 .map(|n| n as u16),
             ..Self::default()
         };
-        let [source, error_type, reasons, patterns] =
-            metadata.pick(["limit_source", "error_type", "reasons", "patterns"]);
+        let [source, error_type, reasons, patterns, relayed] =
+            metadata.pick(["limit_source", "error_type", "reasons", "patterns", "raw"]);
+        complaint.relayed = relayed.word();
         complaint
             .codes
             .extend([code, kind, status, source, error_type].into_iter().filter_map(Json::text));
+        // Some servers have numbers for codes, which an operator's rule may name.
+        complaint.codes.extend(code.count().map(|number| number.to_string().into()));
         if reasons.is_set() || patterns.is_set() {
             complaint.codes.push("moderation".into());
+        }
+        if generation.is_set() {
+            complaint.codes.push("failed_generation".into());
         }
         details.for_each(|detail| {
             let [code, reason, delay] = detail.pick(["error_code", "reason", "retryDelay"]);
@@ -78,6 +99,17 @@ impl<'a> Complaint<'a> {
 
     pub(super) fn has_code(&self, code: &str) -> bool {
         self.codes.iter().any(|own| own.eq_ignore_ascii_case(code))
+    }
+
+    pub(super) fn has_in_code(&self, part: &str) -> bool {
+        self.codes.iter().any(|own| own.to_ascii_lowercase().contains(part))
+    }
+
+    /// All that it says, in lower case: its message, and then its codes as words.
+    pub(super) fn wording(&self) -> String {
+        let codes = self.codes.iter().map(|code| code.replace('_', " "));
+        let messages = [&self.message, &self.relayed].map(|message| message.to_string());
+        messages.into_iter().chain(codes).collect::<Vec<_>>().join(" .\n").to_ascii_lowercase()
     }
 
     /// The status that it would have had, had it not come inside a 200.

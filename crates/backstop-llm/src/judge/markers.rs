@@ -1,51 +1,82 @@
-//! How providers say what went wrong. To teach Backstop a new error, add a row.
+//! How providers say what went wrong.
 
 use Cause::*;
 use Sign::*;
 
-/// What an error is about.
+use super::ideas::Idea::{self, *};
+use crate::ErrorCause;
+
+/// What an error is about: an [`ErrorCause`], or one of the finer ones that follow those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cause {
-    /// The key, its credit or its region.
     Account,
-    /// The account's region or billing, unless the request is about an object, and so its state.
-    Precondition,
-    /// The model is unknown or forbidden here.
     Model,
-    /// The request is larger than this model or account can take.
     TooLarge,
-    /// The request wants something that this endpoint lacks.
     Unsupported,
-    /// The request is wrong, or against a policy.
     Request,
+    Policy,
     RateLimit,
     Server,
+    /// The account's region or billing, unless the request is about an object, and so its state.
+    Precondition,
+    /// The key may not use the endpoint's main API.
+    Forbidden,
+    /// The request names or carries something that another endpoint made.
+    NotHeld,
     /// The endpoint fails, and would fail again.
     Lasting,
+}
+
+impl From<ErrorCause> for Cause {
+    fn from(cause: ErrorCause) -> Self {
+        match cause {
+            ErrorCause::Account => Account,
+            ErrorCause::Model => Model,
+            ErrorCause::TooLarge => TooLarge,
+            ErrorCause::Unsupported => Unsupported,
+            ErrorCause::Request => Request,
+            ErrorCause::Policy => Policy,
+            ErrorCause::RateLimit => RateLimit,
+            ErrorCause::Server => Server,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Sign {
     /// The error's type, code, status name or reason.
     Code(&'static str),
+    /// A part of one of those, in lower case here.
+    InCode(&'static str),
     /// Words of its message, in lower case here.
     Phrase(&'static str),
+    /// An idea in its message or its code, however that is worded.
+    Says(Idea),
     /// Nothing but the status.
     Status,
 }
 
+/// The statuses with which a request is turned down. An error inside a 200 that states none counts.
+const REJECTED: &[u16] = &[400, 422];
+const BLOCKED: &[u16] = &[400, 403, 422, 451];
 const ANY: &[u16] = &[];
 
 /// A sign, the statuses with which it counts, and its cause. The first row that matches wins.
 #[rustfmt::skip]
 pub(super) const MARKERS: &[(Sign, &[u16], Cause)] = &[
+    // Final, wherever they come from.
+    (InCode("policy"),                                       BLOCKED,     Policy),       // OpenAI, Azure, Anthropic
+    (InCode("content_filter"),                               BLOCKED,     Policy),       // Azure
+    (InCode("moderation"),                                   BLOCKED,     Policy),       // OpenRouter, OpenAI
+    (InCode("safety"),                                       BLOCKED,     Policy),       // several
+    (InCode("guardrail"),                                    BLOCKED,     Policy),       // several
+    (InCode("data_inspection"),                              BLOCKED,     Policy),       // Alibaba
+    (Code("invalid_prompt"),                                 ANY,         Policy),       // OpenAI
+    (InCode("linked_organization"),                          ANY,         Policy),       // Anthropic: one customer's limit
+
     // The caller's, whatever else the error says.
     (Code("string_above_max_length"),                        ANY,         Request),      // OpenAI
-    (Code("invalid_prompt"),                                 ANY,         Request),      // OpenAI
-    (Code("content_policy_violation"),                       ANY,         Request),      // OpenAI
     (Code("previous_response_not_found"),                    ANY,         Request),      // OpenAI
-    (Code("content_filter"),                                 ANY,         Request),      // Azure
-    (Code("moderation"),                                     ANY,         Request),      // OpenRouter
     (Phrase("not in an active state"),                       &[400],      Request),      // Gemini
 
     // These look like trouble with the account, but other calls still work.
@@ -58,16 +89,17 @@ pub(super) const MARKERS: &[(Sign, &[u16], Cause)] = &[
 
     (Code("insufficient_quota"),                             ANY,         Account),      // OpenAI
     (Code("credit_balance_exhausted"),                       ANY,         Account),      // OpenAI
-    (Code("organization_spend_limit_exceeded"),              ANY,         Account),      // OpenAI
-    (Code("project_spend_limit_exceeded"),                   ANY,         Account),      // OpenAI
-    (Code("organization_usage_limit_exceeded"),              ANY,         Account),      // OpenAI
-    (Code("billing_hard_limit_reached"),                     ANY,         Account),      // OpenAI
+    (InCode("spend_limit"),                                  ANY,         Account),      // OpenAI, Anthropic
+    (InCode("usage_limit"),                                  ANY,         Account),      // OpenAI
+    (InCode("billing_hard_limit"),                           ANY,         Account),      // OpenAI
+    (Code("billing_not_active"),                             ANY,         Account),      // OpenAI
+    (InCode("_deactivated"),                                 ANY,         Account),      // OpenAI
+    (Code("access_terminated"),                              ANY,         Account),      // OpenAI
+    (Code("organization_on_hold"),                           ANY,         Account),      // Anthropic
     (Code("unsupported_country_region_territory"),           ANY,         Account),      // OpenAI
     (Code("invalid_api_key"),                                ANY,         Account),      // OpenAI, Groq
     (Phrase("incorrect api key provided"),                   &[400],      Account),      // xAI
     (Code("organization_restricted"),                        ANY,         Account),      // Groq
-    (Code("enforced_spend_limit_reached"),                   ANY,         Account),      // Anthropic
-    (Code("contract_spend_limit_reached"),                   ANY,         Account),      // Anthropic
     (Phrase("credit balance is too low"),                    &[400],      Account),      // Anthropic
     (Phrase("reached your specified"),                       &[400],      Account),      // Anthropic
     (Phrase("organization has been disabled"),               &[400],      Account),      // Anthropic
@@ -85,23 +117,20 @@ pub(super) const MARKERS: &[(Sign, &[u16], Cause)] = &[
     (Phrase("model not exist"),                              &[400],      Model),        // DeepSeek
     (Phrase("not a valid model id"),                         &[400],      Model),        // OpenRouter
     (Phrase("model identifier is invalid"),                  &[400],      Model),        // Bedrock
+    (Says(PolicyBlock),                                      BLOCKED,     Policy),       // Anthropic, xAI, DeepSeek
     (Phrase("model"),                                        &[403],      Model),        // OpenAI, Bedrock
 
     (Code("context_length_exceeded"),                        ANY,         TooLarge),     // OpenAI, Groq
     (Code("exceed_context_size_error"),                      ANY,         TooLarge),     // llama.cpp
-    (Phrase("exceeds the available context size"),           &[400],      TooLarge),     // llama.cpp
     (Phrase("too large to process"),                         &[500],      TooLarge),     // llama.cpp
-    (Phrase("maximum context length"),                       &[400],      TooLarge),     // vLLM, Mistral
-    (Phrase("maximum model length"),                         &[400],      TooLarge),     // vLLM
-    (Phrase("prompt is too long"),                           &[400],      TooLarge),     // Anthropic
-    (Phrase("exceed context limit"),                         &[400],      TooLarge),     // Anthropic
-    (Phrase("exceeds the maximum number of tokens allowed"), &[400],      TooLarge),     // Gemini
-    (Phrase("input is too long"),                            &[400],      TooLarge),     // Bedrock
     (Phrase("request too large"),                            &[429],      TooLarge),     // OpenAI
     (Status,                                                 &[413],      TooLarge),     // Groq, proxies
 
     (Code("unsupported_parameter"),                          ANY,         Unsupported),  // OpenAI
     (Code("unsupported_value"),                              ANY,         Unsupported),  // OpenAI
+    (Code("failed_generation"),                              ANY,         Unsupported),  // Groq: a bad tool call or JSON
+    (Code("tool_use_failed"),                                ANY,         Unsupported),  // Groq
+    (Code("data_residency_mismatch"),                        ANY,         Unsupported),  // OpenAI
     (Phrase("no endpoints found that"),                      &[404],      Unsupported),  // OpenRouter
     (Phrase("your data policy"),                             &[404],      Unsupported),  // OpenRouter
     (Phrase("no allowed providers"),                         &[404],      Unsupported),  // OpenRouter
@@ -123,15 +152,22 @@ pub(super) const MARKERS: &[(Sign, &[u16], Cause)] = &[
 
     (Code("ModelErrorException"),                            ANY,         Server),       // Bedrock
     (Status,                                                 &[424],      Server),       // Bedrock
+
+    (Says(Overflow),                                         REJECTED,    TooLarge),
+    (Says(UnknownModel),                                     REJECTED,    Model),
+    (Says(ForeignState),                                     REJECTED,    NotHeld),
+    (Says(ModelLacksFeature),                                REJECTED,    Unsupported),
 ];
 
 /// The status that an error inside a 200 stands for, by its type, if it gives no number.
 pub(super) const IMPLIED_STATUSES: &[(&str, u16)] = &[
     ("rate_limit_exceeded", 429),
+    ("rate_limit_error", 429),
     ("server_error", 500),
     ("server_is_overloaded", 503),
     ("invalid_request_error", 400),
     ("BadRequestError", 400),
+    ("ValidationException", 400),
     ("INVALID_ARGUMENT", 400),
     ("authentication_error", 401),
     ("billing_error", 402),

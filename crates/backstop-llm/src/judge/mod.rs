@@ -2,12 +2,16 @@
 
 mod answer;
 mod anthropic;
+mod bedrock;
 mod blame;
 mod chat;
 mod complaint;
+mod embeddings;
+mod gemini;
 mod glance;
+mod ideas;
 mod markers;
-mod others;
+mod ollama;
 mod responses;
 mod span;
 
@@ -16,7 +20,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use backstop_core::{Class, Partition};
+use backstop_core::{Class, Partition, Route};
 use backstop_validate::{Event, Flaw, Format, Judge, Plan, Rules, Signal};
 use http::{HeaderMap, Request, header, response::Parts};
 
@@ -29,7 +33,7 @@ use crate::{
     Api, Price, Tier,
     api::{Operation, Purpose},
     chain::Choice,
-    inspect::{declares_json, is_encoded},
+    inspect::declares_json,
     json::Json,
     probe::Probing,
     providers::Upstream,
@@ -62,7 +66,7 @@ impl Rules for LlmRules {
             analysis.map_or_else(|| Operation::of(request), |analysis| analysis.operation);
         let known = self.upstream.as_deref().zip(analysis);
         let changes = known
-            .map(|(upstream, analysis)| upstream.changes(analysis, extensions))
+            .map(|(upstream, analysis)| upstream.changes(analysis, request.headers(), extensions))
             .unwrap_or_default();
         let price = known.and_then(|(upstream, analysis)| {
             let provider = &upstream.provider;
@@ -74,11 +78,17 @@ impl Rules for LlmRules {
         });
         let model = changes.model.or_else(|| analysis?.model.as_deref());
         // A file's content is its uploader's, and says nothing of who holds what.
-        let maker = self.upstream.as_ref().filter(|upstream| {
-            upstream.has_siblings
-                && operation.api != Some(Api::Chat)
-                && !request.uri().path().ends_with("/content")
-        });
+        let remembers = self.upstream.as_ref().is_some_and(|upstream| upstream.has_siblings)
+            && !request.uri().path().ends_with("/content");
+        let mut answer = Answer::new(
+            analysis.map(|analysis| &**analysis),
+            self.upstream.clone(),
+            model,
+            remembers,
+        );
+        // Where text is continued, there may be nothing to add.
+        answer.may_be_empty |=
+            matches!(operation.api, Some(Api::Completions | Api::OllamaGenerate));
         let is_stand_in = (self.upstream.as_ref().zip(extensions.get()))
             .is_some_and(|(upstream, VectorHome(url))| upstream.provider.url != *url);
         let has_endpoints_model = changes.model.is_some()
@@ -86,12 +96,16 @@ impl Rules for LlmRules {
                 .is_some_and(|(upstream, _)| upstream.provider.model.as_deref() == changes.model);
         LlmJudge(Box::new(Hearing {
             span: span::open(operation, self.upstream.as_deref(), model),
-            answer: Answer::new(analysis.map(|analysis| &analysis.settings), maker.cloned()),
+            answer,
             asked: Asked {
                 operation,
                 analysis: analysis.cloned(),
                 upstream: self.upstream.clone(),
+                model: Partition::named(model.unwrap_or_default()),
                 has_endpoints_model,
+                is_search: extensions
+                    .get::<Route>()
+                    .is_some_and(|route| route.search_on().is_some()),
                 added_token_limit: changes.token_limit.is_some(),
                 added_temperature: changes.temperature.is_some(),
                 is_probe: extensions.get::<Probing>().is_some(),
@@ -135,21 +149,23 @@ impl Hearing {
             name.get(..5).is_none_or(|kind| kind.eq_ignore_ascii_case(b"text/"))
         });
         match (self.asked.operation.api, Format::of(headers)) {
-            _ if is_encoded(headers) => Plan::Pass,
-            (None, None)
-                if is_json
-                    && self.asked.operation.purpose == Purpose::Objects
-                    && self.answer.remembers() =>
-            {
-                Plan::Body
-            }
+            (None, None) if is_json => match self.asked.operation.purpose {
+                Purpose::Objects if self.answer.objects().is_none() => Plan::Pass,
+                Purpose::Unknown => Plan::Pass,
+                _ => Plan::Body,
+            },
             (None, _) => Plan::Pass,
+            (Some(Api::Converse), _) if self.wants_stream() && !is_json => {
+                Plan::Events(Format::Framed)
+            }
             (Some(Api::Embeddings | Api::Converse), Some(_)) => Plan::Body,
             // Home-made servers label their answers as anything at all.
             (Some(_), Some(Format::Sse)) => Plan::SseUnlessJson,
             // Only these have binary forms: vLLM's raw vectors, and Google's protobuf.
             (Some(Api::Embeddings | Api::GenerateContent), _) if !is_json && !is_text => Plan::Pass,
-            (Some(Api::OllamaChat), _) if self.wants_stream() => Plan::Events(Format::Lines),
+            (Some(Api::OllamaChat | Api::OllamaGenerate), _) if self.wants_stream() => {
+                Plan::Events(Format::Lines)
+            }
             _ if self.wants_stream() => Plan::SseUnlessJson,
             (_, format) => format.map_or(Plan::Body, Plan::Events),
         }
@@ -200,7 +216,8 @@ impl Judge for LlmJudge {
             return Ok(Plan::Body);
         }
         let plan = self.0.plan(&head.headers);
-        if plan == Plan::Pass && self.0.is_stand_in {
+        // Only OpenAI's form of an answer names its model.
+        if self.0.is_stand_in && (plan == Plan::Pass || self.0.asked.operation.api.is_none()) {
             return Err(Flaw::new(Class::Unsuitable, UNCONFIRMED));
         }
         self.0.is_served = plan == Plan::Pass;
@@ -216,20 +233,22 @@ impl Judge for LlmJudge {
         let inputs = this.asked.analysis.as_ref().map_or(0, |analysis| analysis.inputs);
         let answer = &mut this.answer;
         let finding = match this.asked.operation.api {
-            Some(Api::Chat) => chat::whole(answer, body),
+            Some(Api::Chat | Api::Completions) => chat::whole(answer, body),
             Some(Api::Responses) => responses::whole(answer, body),
             Some(Api::Messages) => anthropic::whole(answer, body),
-            Some(Api::Embeddings) => others::embeddings(answer, body, inputs)
+            Some(Api::Embeddings) => embeddings::whole(answer, body, inputs)
                 .and_then(|model| this.check_vectors(&head.headers, model)),
-            Some(Api::GenerateContent) => others::gemini_whole(answer, body),
-            Some(Api::Converse) => others::converse(answer, body),
-            Some(Api::OllamaChat) => {
-                others::ollama(answer, body).and_then(|_| answer.check_output())
+            Some(Api::GenerateContent) => gemini::whole(answer, body),
+            Some(Api::Converse) => bedrock::whole(answer, body),
+            Some(Api::OllamaChat | Api::OllamaGenerate) => {
+                ollama::event(answer, body).and_then(|_| answer.check_output())
             }
-            None => {
+            // An object may well describe an error, as a batch that has failed does.
+            None if this.asked.operation.purpose == Purpose::Objects => {
                 answer.remember_all_in(Json::parse(body));
                 Ok(())
             }
+            None => answer::check_other(answer, body),
         };
         this.conclude(finding, body)?;
         // A reader of events would take it for an empty stream.
@@ -262,7 +281,7 @@ impl Judge for LlmJudge {
         let (answer, data) = (&mut this.answer, event.data());
         let finding = match (this.asked.operation.api, event.name()) {
             (_, b"error") => Err(Fault::Reported),
-            (_, b"ping" | b"keepalive") => Ok(Signal::Quiet),
+            (_, b"ping" | b"keepalive") => Ok(answer.ping()),
             _ if data.trim_ascii().is_empty() => Ok(Signal::Quiet),
             (Some(Api::Responses), name) => {
                 let is_background =
@@ -270,16 +289,18 @@ impl Judge for LlmJudge {
                 responses::event(answer, name, data, is_background)
             }
             (Some(Api::Messages), name) => anthropic::event(answer, name, data),
-            (Some(Api::GenerateContent), _) => others::gemini(answer, data),
-            (Some(Api::OllamaChat), _) => others::ollama(answer, data),
+            (Some(Api::GenerateContent), _) => gemini::event(answer, data),
+            (Some(Api::OllamaChat | Api::OllamaGenerate), _) => ollama::event(answer, data),
+            (Some(Api::Converse), _) => bedrock::event(answer, data),
             _ => chat::event(answer, data),
         };
         let signal = this.conclude(finding, data)?;
-        if signal != Signal::Quiet {
+        if signal.commits() {
             if this.asked.analysis.take().is_some() {
                 this.asked.prove_target();
             }
-            this.is_served |= signal == Signal::Complete;
+            this.is_served =
+                signal == Signal::Complete || this.is_served && signal != Signal::Resumed;
         }
         Ok(signal)
     }

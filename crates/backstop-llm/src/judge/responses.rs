@@ -23,12 +23,13 @@ pub(super) fn whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
     match &*status.word() {
         "failed" => return Err(Fault::Reported),
         "queued" | "in_progress" | "incomplete" | "cancelled" => {}
+        _ if answer.may_be_empty && output.is_array() => {}
         _ if answer.has_output || output.any(|item| has_output(item, true)) => {}
         _ => return Err(NO_OUTPUT),
     }
+    answer.remember_response(id);
     if let Some(objects) = answer.objects() {
-        objects.remember(id);
-        objects.remember_field("output", output, 1);
+        objects.remember_field("output", output, 2);
     }
     Ok(())
 }
@@ -61,13 +62,17 @@ pub(super) fn event(
             return whole(answer, response.as_bytes()).map(|()| Signal::Complete);
         }
         "response.created" | "response.queued" | "response.in_progress" => {
-            answer.objects().inspect(|objects| objects.remember(response.get("id")));
+            answer.remember_response(response.get("id"));
             // The job's id is what its caller waits for.
             return Ok(if is_background { Signal::Output } else { Signal::Quiet });
         }
-        "keepalive" | "ping" => return Ok(Signal::Quiet),
-        "response.output_item.added" => has_output(item, false),
+        "keepalive" | "ping" => return Ok(answer.ping()),
+        "response.output_item.added" => {
+            answer.open_blocks = answer.open_blocks.saturating_add(1);
+            has_output(item, false)
+        }
         "response.output_item.done" => {
+            answer.open_blocks = answer.open_blocks.saturating_sub(1);
             answer.remember_all_in(item);
             has_output(item, true)
         }

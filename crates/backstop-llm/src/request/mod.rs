@@ -2,6 +2,7 @@
 
 mod prompt;
 mod splice;
+mod tools;
 
 use std::{fmt, ops::Range, sync::Arc};
 
@@ -29,24 +30,6 @@ const BYTES_PER_TOKEN: u64 = 4;
 /// A body that repeats its model or its prompt more often than this is refused.
 const MAX_REPEATS: usize = 1024;
 
-/// The tools that the caller runs, or that only read, by how their `type` starts.
-const HARMLESS_TOOLS: &[&str] = &[
-    "function",
-    "custom",
-    "namespace",
-    "web_search",
-    "web_fetch",
-    "file_search",
-    "tool_search",
-    "image_generation",
-    "apply_patch",
-    "local_shell",
-    "bash_",
-    "computer",
-    "memory_",
-    "text_editor_",
-];
-
 pub(crate) struct Analysis {
     pub(crate) operation: Operation,
     /// Empty if it was not read.
@@ -64,6 +47,14 @@ pub(crate) struct Analysis {
     pub(crate) is_stream: bool,
     pub(crate) is_background: bool,
     has_effects: bool,
+    /// Whether the conversation itself declares a tool with effects, which later turns inherit.
+    pub(crate) has_effects_in_prompt: bool,
+    /// Whether the provider is to keep the answer as a thread, under its id.
+    pub(crate) is_thread: bool,
+    /// Set if it asks for a speed or service tier that has rate limits of its own.
+    pub(crate) service_class: Option<Partition>,
+    /// Set if the caller has a `key` in its query.
+    pub(crate) query_key: Option<Partition>,
     pub(crate) ties: Ties,
     /// Whether its URI or headers may spell out an error's phrase.
     head_may_have_phrase: bool,
@@ -107,6 +98,13 @@ impl Analysis {
             },
             is_background: false,
             has_effects: false,
+            has_effects_in_prompt: false,
+            is_thread: false,
+            service_class: None,
+            query_key: query
+                .split('&')
+                .find_map(|pair| pair.strip_prefix("key="))
+                .map(Partition::named),
             ties,
             head_may_have_phrase: [path, query]
                 .iter()
@@ -120,10 +118,10 @@ impl Analysis {
         let mut prompt_bytes = 0;
         let scanned = Json::scan(body, |key, value| {
             match key {
-                "tools" => self.has_effects |= value.any(has_effects),
+                "tools" => self.has_effects |= tools::have_effects(value),
                 // A stored prompt brings tools that cannot be seen from here.
                 "prompt" if value.is_object() => {
-                    self.ties.add(&value.get("id").word());
+                    self.ties.add_context(value.get("id"));
                     self.has_effects = true;
                 }
                 "messages" | "input" | "contents" | "prompt" => {
@@ -165,22 +163,32 @@ impl Analysis {
             "mcp_servers" => self.has_effects |= value.is_filled(),
             "conversation" | "container" if value.is_filled() => {
                 self.ties.add(&value.text().unwrap_or_else(|| value.get("id").word()));
+                self.ties.needs_stored_context = true;
                 self.has_effects = true;
             }
-            "previous_response_id"
-            | "cachedContent"
-            | "cached_content"
-            | "input_file_id"
-            | "training_file"
-            | "file_id"
-            | "file_ids" => self.ties.add_all(value),
+            "thread" if value.is_object() => {
+                let previous = value.get("previous_message_id");
+                self.ties.add_context(previous);
+                // A thread can be continued from one message only once.
+                (self.is_thread, self.has_effects) = (true, self.has_effects || previous.is_set());
+            }
+            "previous_response_id" | "cachedContent" | "cached_content" => {
+                self.ties.add_context(value)
+            }
+            "input_file_id" | "training_file" | "file_id" | "file_ids" => self.ties.add_all(value),
+            "speed" | "service_tier" => {
+                let class = value.word();
+                if !matches!(&*class, "" | "auto" | "default" | "standard" | "standard_only") {
+                    self.service_class = Some(Partition::named(&*class));
+                }
+            }
             _ => self.settings.read(self.operation.dialect, key, value, body),
         }
     }
 
     /// Marks the request for the layers below. What the caller has marked is left alone.
     pub(crate) fn attach(self, extensions: &mut Extensions) {
-        if self.operation.is_inference() && !self.has_effects {
+        if self.operation.is_inference() && !self.has_effects && !self.has_effects_in_prompt {
             extensions.insert(Replayable);
         }
         extensions.get_or_insert(match self.operation.purpose {
@@ -194,9 +202,18 @@ impl Analysis {
             extensions.get_or_insert(Weight(self.prompt_tokens.saturating_add(reserved)));
         }
         if let Some(model) = &self.model {
-            extensions.get_or_insert(Partition::named(&**model));
+            extensions.get_or_insert(self.partition(Partition::named(&**model)));
         }
         extensions.insert(Arc::new(self));
+    }
+
+    /// The rate limit that it falls under, when it is sent to `model`.
+    pub(crate) fn partition(&self, model: Partition) -> Partition {
+        match (self.operation.purpose, self.service_class) {
+            (Purpose::CountTokens, _) => model.and("count"),
+            (_, Some(class)) => model.and(class.0.to_le_bytes()),
+            (_, None) => model,
+        }
     }
 
     /// Whether the caller left the choice of a model to others.
@@ -229,14 +246,6 @@ fn count_texts(input: Json<'_>) -> usize {
         count += usize::from(item.is_array() || item.as_bytes().starts_with(b"\""))
     });
     count
-}
-
-fn has_effects(tool: Json<'_>) -> bool {
-    let [kind, servers, snake_servers] = tool.pick(["type", "mcpServers", "mcp_servers"]);
-    let is_harmless = |kind: &str| HARMLESS_TOOLS.iter().any(|start| kind.starts_with(start));
-    servers.is_set()
-        || snake_servers.is_set()
-        || kind.text().is_some_and(|kind| !is_harmless(&kind))
 }
 
 impl fmt::Debug for Analysis {

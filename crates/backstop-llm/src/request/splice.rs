@@ -25,7 +25,11 @@ pub(crate) struct Settings {
     pub(crate) token_limit: Option<u64>,
     has_token_limit: bool,
     has_temperature: bool,
+    /// Whether it has extended thinking or `top_p`, beside which Anthropic takes no temperature.
+    pub(crate) excludes_temperature: bool,
     pub(crate) has_stop: bool,
+    /// Whether it only fills a cache, and so asks for no output.
+    pub(crate) is_prewarm: bool,
     pub(crate) choices: u64,
     /// Settings that are written as null, at most one of each name.
     nulls: Vec<(&'static str, Range<usize>)>,
@@ -62,6 +66,13 @@ impl Settings {
             }
             "n" | "candidateCount" | "candidate_count" => {
                 return self.choices = value.count().unwrap_or(1);
+            }
+            "prompt_cache_options" => return self.is_prewarm |= value.get("prewarm").is_filled(),
+            "generate" => return self.is_prewarm |= value.as_bytes() == b"false",
+            "top_p" => return self.excludes_temperature |= value.is_set(),
+            "thinking" => {
+                let is_on = value.is_object() && value.get("type").word() != "disabled";
+                return self.excludes_temperature |= is_on;
             }
             "temperature" => {
                 self.has_temperature = value.is_set();

@@ -53,7 +53,8 @@ async fn other_origins_models_and_accounts_are_unaffected() {
     assert_eq!(rig.hold(request("http://b/", "big", "k1")), None);
     assert_eq!(rig.hold(request("http://a/", "small", "k1")), None);
     assert_eq!(rig.hold(request("http://a/", "big", "k2")), None);
-    assert_eq!(rig.hold(request("http://a/?key=k3", "big", "k1")), None);
+    assert_eq!(rig.hold(request("http://a/?api_key=k3", "big", "k1")), None);
+    assert_eq!(rig.hold(request("http://a/?key=user42", "big", "k1")), cooling(5000));
 }
 
 #[tokio::test(start_paused = true)]

@@ -125,19 +125,6 @@ async fn an_error_body_that_stalls_or_is_huge_is_judged_by_its_head() {
 }
 
 #[tokio::test]
-async fn identity_is_asked_for_and_encoded_bytes_are_never_judged() {
-    let fake = serving(json("\x1f\x08").header("content-encoding", "gzip"));
-    let mut request = chat_request("http://a");
-    request.headers_mut().insert("accept-encoding", "gzip".parse().unwrap());
-    let response = rejecting_all().layer(fake.clone()).oneshot(request).await.unwrap();
-    assert_eq!(read_body(response).await.text(), "\x1f\x08");
-    assert_eq!(fake.last_call().unwrap().header("accept-encoding"), Some("identity"));
-
-    let reply = json("{}").header("content-encoding", "Identity");
-    assert_eq!(see(&rejecting_all(), reply).await, INVALID);
-}
-
-#[tokio::test]
 async fn trailers_and_the_length_survive() {
     for (content_type, length) in [("application/json", Some(9)), ("text/event-stream", None)] {
         let server = service_fn(|_| async move {

@@ -2,6 +2,7 @@
 
 mod bodies;
 mod caps;
+mod compression;
 mod splitting;
 mod streams;
 
@@ -49,7 +50,7 @@ fn dialect(layer: ValidateLayer) -> ValidateLayer {
 }
 
 /// All that a caller can tell of a response.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 enum Seen {
     Refused(ErrorKind, Class),
     Whole(String),

@@ -121,5 +121,5 @@ async fn keep_alives_never_commit_and_leaving_hangs_up() {
 async fn a_failure_shows_in_progress_before_the_reader_reaches_it() {
     let fake = serving(sse("data: a\n\ndata: quota\n\n", End::Clean).split_at(0));
     let response = send(&layer(), &fake).await.unwrap();
-    assert!(response.extensions().get::<Progress>().unwrap().is_broken());
+    assert!(response.extensions().get::<Progress>().unwrap().failure().is_some());
 }

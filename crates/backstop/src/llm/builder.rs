@@ -1,14 +1,15 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use backstop_core::{ConfigError, HttpService};
+use backstop_core::{ConfigError, HttpService, kit::CREDENTIAL_PARAMETERS};
 use backstop_llm::{
-    AdaptLayer, Chain, Dialect, InspectLayer, Prompt, Provider, Providers, Tier, TierLayer, Tiers,
+    AdaptLayer, Chain, Dialect, ErrorRule, InspectLayer, Prompt, Provider, Providers, Tier,
+    TierLayer, Tiers,
 };
 use bytes::Bytes;
 use http_body_util::Full;
 use tower::{Layer, util::option_layer};
 
-use super::{Client, ClientConfig, EndpointConfig, connect::Dialer};
+use super::{Client, ClientConfig, EndpointConfig, address::BaseUrls, connect::Dialer};
 use crate::{Endpoint, Member, Stack, StackHandle};
 
 type Classifier = Arc<dyn Fn(&Prompt<'_>) -> Tier + Send + Sync>;
@@ -72,6 +73,12 @@ impl ClientBuilder {
         self
     }
 
+    /// Teaches every endpoint another way in which an error may be worded.
+    pub fn error_rule(mut self, rule: ErrorRule) -> Self {
+        self.config.error_rules.push(rule);
+        self
+    }
+
     /// Sends the requests whose model is missing or `"auto"` along the chain of their tier.
     pub fn tiers(mut self, tiers: Tiers) -> Self {
         self.config.tiers = Some(tiers);
@@ -89,7 +96,7 @@ impl ClientBuilder {
     /// Carries on from an earlier client, which is left running.
     ///
     /// An endpoint with the same name keeps its spend and its objects. If its URL and key are the
-    /// same too, it keeps its gate and health.
+    /// same too, it keeps its health, its circuit and what it has used of its rate limits.
     pub fn resume(self, earlier: &Client) -> Self {
         Self { earlier: Some((earlier.handle().clone(), earlier.providers().clone())), ..self }
     }
@@ -119,8 +126,11 @@ impl ClientBuilder {
         S: HttpService<Full<Bytes>> + Sync,
     {
         let config = &self.config;
-        let given = config.endpoints.iter().map(|endpoint| endpoint.provider.clone());
-        let mut stack = Stack::builder().config(config.stack());
+        config.error_rules.iter().try_for_each(ErrorRule::check)?;
+        let given = config.endpoints.iter().map(|endpoint| {
+            config.error_rules.iter().cloned().fold(endpoint.provider.clone(), Provider::error_rule)
+        });
+        let mut stack = Stack::builder().config(config.stack()?);
         let providers = match &self.earlier {
             Some((handle, providers)) => {
                 stack = stack.resume(handle);
@@ -145,7 +155,8 @@ impl ClientBuilder {
         let stack = stack.build_each(|_| services.next().expect("each endpoint has a service"))?;
         let handle = stack.handle().clone();
         let service = (InspectLayer::default(), option_layer(tiers), steer).layer(stack);
-        Ok(Client::new(service, handle, providers, config.deadline))
+        let base_urls = BaseUrls::new(&providers, &config.failover.aliases);
+        Ok(Client::new(service, handle, providers, base_urls, config.deadline))
     }
 
     fn tier_layer(&self, providers: &Providers) -> Result<Option<TierLayer>, ConfigError> {
@@ -169,6 +180,7 @@ fn member(
     let mut endpoint = Endpoint::new(&*provider.name, provider.url.expose())
         .self_sufficient()
         .forward_credentials(settings.forward_credentials);
+    endpoint = CREDENTIAL_PARAMETERS.into_iter().fold(endpoint, Endpoint::credential_parameter);
     if provider.dialect != Dialect::Gemini {
         endpoint = endpoint.strip_prefix("/v1");
     }
@@ -187,7 +199,7 @@ fn member(
     if let Some(probe) = adapt.probe_request() {
         member = member.probe(move || probe.clone().map(Full::new));
     }
-    Ok(member.partition_by(move |extensions| adapt.partition(extensions)))
+    Ok(member.spare_while_healthy().partition_by(move |extensions| adapt.partition(extensions)))
 }
 
 impl fmt::Debug for ClientBuilder {

@@ -16,15 +16,15 @@ use http_body_util::Full;
 use tokio::time::{Instant, timeout_at};
 use tower::{Service, ServiceExt, util::Either};
 
-use super::{Answer, Chat, ChatStream, ClientBuilder};
+use super::{Answer, Chat, ChatStream, ClientBuilder, address::BaseUrls};
 use crate::{Body, BoxFuture, Stack, StackHandle};
 
 type Layers = Inspect<Either<TierService<Steer<Stack>>, Steer<Stack>>>;
 
 /// A client for one or more LLM endpoints. It is cheap to clone, and clones share all state.
 ///
-/// As a tower `Service` it is always ready and takes any body of up to 256 MiB. Only a request's
-/// path and query matter: `/v1/X` goes to `url/X` of the endpoint that is chosen.
+/// As a tower `Service` it is always ready and takes any body of up to 256 MiB. A request for
+/// `/v1/X`, on any host, goes to `url/X` of the endpoint that is chosen.
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 
@@ -32,6 +32,7 @@ struct Shared {
     layers: Layers,
     handle: StackHandle,
     providers: Providers,
+    base_urls: BaseUrls,
     deadline: Duration,
 }
 
@@ -45,9 +46,10 @@ impl Client {
         layers: Layers,
         handle: StackHandle,
         providers: Providers,
+        base_urls: BaseUrls,
         deadline: Duration,
     ) -> Self {
-        Self(Arc::new(Shared { layers, handle, providers, deadline }))
+        Self(Arc::new(Shared { layers, handle, providers, base_urls, deadline }))
     }
 
     /// Asks for a chat completion, in OpenAI's dialect.
@@ -63,12 +65,13 @@ impl Client {
     }
 
     /// Sends any request. A status other than 2xx is `Ok`, with its body intact.
-    pub fn send<B>(&self, request: Request<B>) -> BoxFuture
+    pub fn send<B>(&self, mut request: Request<B>) -> BoxFuture
     where
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let (layers, limit) = (self.0.layers.clone(), self.0.deadline);
-        Box::pin(async move { layers.oneshot(collect(request, limit).await?).await })
+        let resolved = self.0.base_urls.resolve(&mut request).map(|()| request);
+        Box::pin(async move { layers.oneshot(collect(resolved?, limit).await?).await })
     }
 
     /// Each endpoint's status and statistics.

@@ -1,10 +1,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use backstop_breaker::BreakerConfig;
-use backstop_core::kit::duration;
+use backstop_core::{ConfigError, kit::duration};
 use backstop_failover::FailoverConfig;
 use backstop_health::HealthConfig;
-use backstop_llm::{Chain, Provider, Tiers};
+use backstop_llm::{Chain, ErrorRule, Provider, Tiers};
 use backstop_pace::PaceConfig;
 use backstop_retry::RetryConfig;
 use backstop_timeout::TimeoutConfig;
@@ -13,9 +13,8 @@ use serde::{Deserialize, Deserializer};
 
 use crate::StackConfig;
 
-/// Cutting a healthy generation bills twice, so the limits are long. An endpoint that has gone
-/// mute is found sooner by its overdue calls.
-const FIRST_OUTPUT: Duration = Duration::from_secs(120);
+/// A call to an endpoint that is in trouble gets this share of the time left, so that another
+/// endpoint can still answer.
 const ATTEMPT_SHARE: f64 = 0.6;
 
 backstop_core::config! {
@@ -25,11 +24,11 @@ backstop_core::config! {
         endpoints: Vec<EndpointConfig> = Vec::new(),
         /// The limit on all of a call's attempts and waits, up to its first output. Default: 10 min.
         deadline: Duration ["duration::required"] = Duration::from_secs(600),
-        /// The limit on one attempt, up to its first output, streamed or not. Default: 2 min for a
-        /// stream, and otherwise 60% of the time left while another endpoint is untried.
+        /// The limit on one attempt, up to its first output, streamed or not. Default: none, but
+        /// 60% of the time left if the endpoint is in trouble by then and another is untried.
         attempt_timeout: Option<Duration> ["duration::optional"] = None,
-        /// The limit on each gap in a stream's output. Default: 2 min.
-        idle_timeout: Duration ["duration::required"] = Duration::from_secs(120),
+        /// The limit on each gap in a stream's output. Default: 10 min, as in the official SDKs.
+        idle_timeout: Duration ["duration::required"] = Duration::from_secs(600),
         /// The limit on connecting, TLS included, for the built-in HTTP client. Default: 5 s.
         connect_timeout: Duration ["duration::required"] = Duration::from_secs(5),
         /// The retry settings. Default: those of the layer, with a `backoff` of 0.5 s.
@@ -44,6 +43,8 @@ backstop_core::config! {
         health: HealthConfig = HealthConfig::default(),
         /// The limits on what is held back while it is judged.
         validate: ValidateConfig = ValidateConfig::default(),
+        /// More ways in which the endpoints word their errors. Default: none.
+        error_rules: Vec<ErrorRule> = Vec::new(),
         /// Each tier's chain. Default: no tiers.
         tiers: Option<Tiers> = None,
         /// The chain for each model name, which may end in `*`. Default: none.
@@ -52,22 +53,24 @@ backstop_core::config! {
 }
 
 impl ClientConfig {
-    pub(super) fn stack(&self) -> StackConfig {
-        StackConfig::default()
+    pub(super) fn stack(&self) -> Result<StackConfig, ConfigError> {
+        self.failover.check()?;
+        // The client resolves absolute URLs itself, before the stack sees them.
+        let failover = self.failover.clone().aliases(vec!["*".into()]);
+        Ok(StackConfig::default()
             .deadline(self.deadline)
             .timeout(self.timeouts(&EndpointConfig::default()))
             .retry(self.retry.clone())
-            .failover(self.failover.clone())
+            .failover(failover)
             .pace(self.pace.clone())
             .breaker(self.breaker.clone())
-            .health(self.health.clone())
+            .health(self.health.clone()))
     }
 
     pub(super) fn timeouts(&self, endpoint: &EndpointConfig) -> TimeoutConfig {
         let attempt = endpoint.attempt_timeout.or(self.attempt_timeout);
         TimeoutConfig::default()
             .attempt(attempt)
-            .max_stream_share(FIRST_OUTPUT)
             .attempt_share(attempt.is_none().then_some(ATTEMPT_SHARE))
             .idle(endpoint.idle_timeout.or(Some(self.idle_timeout)))
     }

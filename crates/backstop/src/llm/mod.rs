@@ -15,6 +15,7 @@
 //!
 //! [`Client`] is also a tower `Service` for any call in any [`Dialect`].
 
+mod address;
 mod answer;
 mod builder;
 mod chat;

@@ -1,7 +1,8 @@
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use backstop_core::{Collected, ConfigError, Gates, HttpService, Reason, Resend};
 use backstop_failover::Endpoint;
+use backstop_retry::RetryLayer;
 use backstop_timeout::DeadlineLayer;
 use tower::Layer;
 
@@ -14,6 +15,7 @@ pub struct StackBuilder<B> {
     config: StackConfig,
     members: Vec<Member<B>>,
     earlier: Option<StackHandle>,
+    other_origins: Option<Stack<B>>,
 }
 
 impl<B> StackBuilder<B> {
@@ -64,8 +66,21 @@ impl<B> StackBuilder<B> {
         self
     }
 
-    /// Carries on from an earlier stack: each endpoint with the same name, URL and credentials
-    /// keeps its gate and health, and each with the same name stays drained or forced open.
+    /// See [`FailoverConfig::alias`](backstop_failover::FailoverConfig::alias).
+    pub fn alias(mut self, url: impl Into<String>) -> Self {
+        self.config.failover = self.config.failover.alias(url);
+        self
+    }
+
+    /// Sends a request whose absolute URL is not for these endpoints through `stack`, with no
+    /// credentials, where it would be refused. A redirect to another origin needs this.
+    pub fn other_origins(self, stack: Stack<B>) -> Self {
+        Self { other_origins: Some(stack), ..self }
+    }
+
+    /// Carries on from an earlier stack, and with its retry budget. Each endpoint with the same
+    /// name, URL and credentials keeps its health, its circuit and what it has used of its rate
+    /// limits, and each with the same name stays drained or forced open.
     pub fn resume(self, earlier: &StackHandle) -> Self {
         Self { earlier: Some(earlier.clone()), ..self }
     }
@@ -84,12 +99,20 @@ where
         if !self.members.is_empty() {
             return self.build_each(|_| client.clone());
         }
-        let (deadline, retry) =
-            (DeadlineLayer::new(self.config.deadline)?, self.config.retry.clone().build()?);
-        let guards = Guards::new(self.config, Gates::per_origin())?;
-        let handle = StackHandle::new(Vec::new(), vec![guards.controls()]);
+        let names_pool = self.other_origins.is_some() || !self.config.failover.aliases.is_empty();
+        ConfigError::ensure(!names_pool, "endpoint", "is needed for `alias` and `other_origins`")?;
+        let deadline = DeadlineLayer::new(self.config.deadline)?;
+        let retry = self.retry(self.config.retry.replayable)?;
+        let guards = Guards::new(self.config, Gates::per_origin())?
+            .resume(self.earlier.as_ref().and_then(StackHandle::per_origin));
+        let handle = StackHandle::new(Vec::new(), vec![guards.controls()], retry.budget());
         let layers = (deadline, retry, guards.pace, guards.breaker, guards.health, guards.timeout);
-        Ok(Stack { client: BoxClient::new(layers.layer(client)), handle })
+        Ok(Stack { client: BoxClient::new(layers.layer(client)), handle, other_origins: None })
+    }
+
+    fn retry(&self, replayable: bool) -> Result<RetryLayer, ConfigError> {
+        let retry = self.config.retry.clone().replayable(replayable).build()?;
+        Ok(self.earlier.iter().fold(retry, |retry, earlier| retry.resume(earlier.budget())))
     }
 
     /// Like [`build`](Self::build), with a client for each endpoint.
@@ -114,10 +137,7 @@ where
         let config = &self.config;
         let endpoints: Vec<_> = self.members.iter().map(|member| member.endpoint.clone()).collect();
         let replayable = config.retry.replayable || config.failover.replayable;
-        let (deadline, retry) = (
-            DeadlineLayer::new(config.deadline)?,
-            config.retry.clone().replayable(replayable).build()?,
-        );
+        let (deadline, retry) = (DeadlineLayer::new(config.deadline)?, self.retry(replayable)?);
         let failover = config
             .failover
             .clone()
@@ -130,13 +150,10 @@ where
         let mut each = self.members.iter().zip(guards.collect::<Result<Vec<_>, _>>()?);
 
         let mut controls = Vec::new();
-        let failover = failover.services(|endpoint, rewrite| {
-            let (member, mut guards) = each.next().expect("each endpoint is a member");
-            if let Some((_, before)) =
-                earlier(endpoint.name()).filter(|(before, _)| before.gate() == endpoint.gate())
-            {
-                guards.health = guards.health.resume(&before.health);
-            }
+        let service = failover.services(|endpoint, rewrite| {
+            let (member, guards) = each.next().expect("each endpoint is a member");
+            let same = earlier(endpoint.name()).filter(|(old, _)| old.gate() == endpoint.gate());
+            let guards = guards.resume(same.map(|(_, controls)| controls));
             let inner = (rewrite, &guards.timeout).layer(client(endpoint));
             let probe = member
                 .probe
@@ -146,15 +163,21 @@ where
             (guards.pace, guards.breaker, guards.health).layer(inner)
         });
         Ok(Stack {
-            client: BoxClient::new((deadline, retry).layer(failover)),
-            handle: StackHandle::new(endpoints, controls),
+            handle: StackHandle::new(endpoints, controls, retry.budget()),
+            client: BoxClient::new((deadline, retry).layer(service)),
+            other_origins: self.other_origins.map(|stack| Arc::new((failover, stack))),
         })
     }
 }
 
 impl<B> Default for StackBuilder<B> {
     fn default() -> Self {
-        Self { config: StackConfig::default(), members: Vec::new(), earlier: None }
+        Self {
+            config: StackConfig::default(),
+            members: Vec::new(),
+            earlier: None,
+            other_origins: None,
+        }
     }
 }
 

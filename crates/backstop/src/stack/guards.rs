@@ -35,10 +35,29 @@ impl Guards {
         if let Some(partition) = member.partitioner.clone() {
             guards.pace = guards.pace.partition_by(move |extensions| partition(extensions));
         }
+        if member.spares_while_healthy {
+            guards.timeout = guards.timeout.spare_while_healthy(member.endpoint.gate());
+        }
         Ok(guards)
     }
 
+    /// Carries on with what the `earlier` layers have counted, if there were any.
+    pub(super) fn resume(self, earlier: Option<&Controls>) -> Self {
+        let Some(earlier) = earlier else { return self };
+        Self {
+            pace: self.pace.resume(&earlier.pace),
+            breaker: self.breaker.resume(&earlier.breaker),
+            health: self.health.resume(&earlier.health),
+            ..self
+        }
+    }
+
     pub(super) fn controls(&self) -> Controls {
-        Controls { breaker: self.breaker.handle(), health: self.health.handle(), probe: None }
+        Controls {
+            pace: self.pace.clone(),
+            breaker: self.breaker.handle(),
+            health: self.health.handle(),
+            probe: None,
+        }
     }
 }

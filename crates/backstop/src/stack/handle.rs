@@ -4,9 +4,10 @@ use std::sync::{
 };
 
 use backstop_breaker::{BreakerHandle, CircuitHandle};
-use backstop_core::Gate;
+use backstop_core::{Budget, Gate};
 use backstop_failover::Endpoint;
 use backstop_health::{HealthHandle, ProbeHandle};
+use backstop_pace::PaceLayer;
 
 /// Reads and controls the endpoints of a [`Stack`](crate::Stack). It does not keep the stack alive.
 #[derive(Clone, Debug)]
@@ -17,25 +18,27 @@ struct Inner {
     endpoints: Vec<Endpoint>,
     /// One for each endpoint, or one for all origins.
     controls: Vec<Controls>,
+    budget: Budget,
     /// A stack that is built outside a runtime starts its probes when it is first used.
     have_probes_started: AtomicBool,
 }
 
 #[derive(Debug)]
 pub(super) struct Controls {
+    pub(super) pace: PaceLayer,
     pub(super) breaker: BreakerHandle,
     pub(super) health: HealthHandle,
     pub(super) probe: Option<ProbeHandle>,
 }
 
 impl StackHandle {
-    pub(super) fn new(endpoints: Vec<Endpoint>, controls: Vec<Controls>) -> Self {
+    pub(super) fn new(endpoints: Vec<Endpoint>, controls: Vec<Controls>, budget: &Budget) -> Self {
         let have_probes_started = controls
             .iter()
             .flat_map(|controls| &controls.probe)
             .all(ProbeHandle::is_running)
             .into();
-        Self(Arc::new(Inner { endpoints, controls, have_probes_started }))
+        Self(Arc::new(Inner { endpoints, controls, budget: budget.clone(), have_probes_started }))
     }
 
     /// The endpoints, in the order given.
@@ -73,6 +76,15 @@ impl StackHandle {
         if !self.0.have_probes_started.load(Relaxed) && self.probes().all(ProbeHandle::start) {
             self.0.have_probes_started.store(true, Relaxed);
         }
+    }
+
+    pub(super) fn budget(&self) -> &Budget {
+        &self.0.budget
+    }
+
+    /// The controls for all origins, if the stack has no endpoints.
+    pub(super) fn per_origin(&self) -> Option<&Controls> {
+        self.0.controls.first().filter(|_| self.0.endpoints.is_empty())
     }
 
     pub(super) fn find(&self, name: &str) -> Option<(&Endpoint, &Controls)> {

@@ -19,6 +19,7 @@ pub struct Member<B> {
     pub(super) health: Option<HealthConfig>,
     pub(super) pace: Option<PaceConfig>,
     pub(super) timeout: Option<TimeoutConfig>,
+    pub(super) spares_while_healthy: bool,
     pub(super) probe: Option<Probe<B>>,
     pub(super) partitioner: Option<Partitioner>,
 }
@@ -32,6 +33,7 @@ impl<B> Member<B> {
             health: None,
             pace: None,
             timeout: None,
+            spares_while_healthy: false,
             probe: None,
             partitioner: None,
         }
@@ -55,6 +57,11 @@ impl<B> Member<B> {
     /// Its attempt and idle timeouts.
     pub fn timeout(self, config: TimeoutConfig) -> Self {
         Self { timeout: Some(config), ..self }
+    }
+
+    /// See [`TimeoutLayer::spare_while_healthy`](crate::TimeoutLayer::spare_while_healthy).
+    pub fn spare_while_healthy(self) -> Self {
+        Self { spares_while_healthy: true, ..self }
     }
 
     /// Probes it with `request()`, which gets the endpoint's URL and credentials like any other.

@@ -8,6 +8,7 @@ mod member;
 
 use std::{
     fmt,
+    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -18,7 +19,7 @@ use http_body_util::Full;
 use tower::Service;
 
 pub use self::{builder::StackBuilder, config::StackConfig, handle::StackHandle, member::Member};
-use crate::{Body, BoxClient, BoxFuture};
+use crate::{Body, BoxClient, BoxFuture, FailoverLayer};
 
 /// An HTTP client with every layer around it. It is a tower `Service`, and cheap to clone.
 ///
@@ -27,6 +28,8 @@ use crate::{Body, BoxClient, BoxFuture};
 pub struct Stack<B = Full<Bytes>> {
     client: BoxClient<B>,
     handle: StackHandle,
+    /// The failover that knows which URLs are the pool's, and the stack for the rest.
+    other_origins: Option<Arc<(FailoverLayer, Self)>>,
 }
 
 impl<B: Send + 'static> Stack<B> {
@@ -49,7 +52,7 @@ impl<B: Send + 'static> Stack<B> {
     }
 }
 
-impl<B> Service<Request<B>> for Stack<B> {
+impl<B: Send + 'static> Service<Request<B>> for Stack<B> {
     type Response = Response<Body>;
     type Error = Error;
     type Future = BoxFuture;
@@ -59,14 +62,24 @@ impl<B> Service<Request<B>> for Stack<B> {
         self.client.poll_ready(cx)
     }
 
-    fn call(&mut self, request: Request<B>) -> BoxFuture {
-        self.client.call(request)
+    fn call(&mut self, mut request: Request<B>) -> BoxFuture {
+        match self.other_origins.as_deref() {
+            Some((pool, others)) if !pool.serves(request.uri()) => {
+                pool.remove_credentials(request.headers_mut());
+                Box::pin(others.send(request))
+            }
+            _ => self.client.call(request),
+        }
     }
 }
 
 impl<B> Clone for Stack<B> {
     fn clone(&self) -> Self {
-        Self { client: self.client.clone(), handle: self.handle.clone() }
+        Self {
+            client: self.client.clone(),
+            handle: self.handle.clone(),
+            other_origins: self.other_origins.clone(),
+        }
     }
 }
 

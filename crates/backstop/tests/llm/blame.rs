@@ -1,14 +1,6 @@
 //! What one caller asks for must not take an endpoint from the others.
 
-use backstop::{Class, health::Status};
-
 use crate::{wire::judge, *};
-
-fn assert_untouched(client: &Client) {
-    for health in client.health() {
-        assert_eq!((health.status, health.errors), (Status::Healthy, 0), "{health:?}");
-    }
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_mistyped_url_or_a_side_path_counts_against_no_endpoint_that_is_known_to_work() {
@@ -77,16 +69,4 @@ async fn a_message_that_is_appended_to_something_is_sent_once() {
         post(&over(builder([endpoint]), [&a]), path, asking("Hi")).await.unwrap();
         assert_eq!(a.count(), calls, "{path}");
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_stream_that_is_slow_to_begin_is_cut_only_if_another_endpoint_is_untried() {
-    let (client, a, b) = pair();
-    for fake in [&a, &b] {
-        fake.always(Reply::ok().delay(std::time::Duration::from_secs(300)));
-    }
-    let answer = client.chat_stream(hello()).await.unwrap().finish().await.unwrap();
-    assert_eq!((&*answer.served_by, answer.attempts), ("b", 2));
-    let sent = b.calls().into_iter().find(|call| call.uri.path() == CHAT).unwrap();
-    assert_eq!(sent.at.as_secs(), 120);
 }

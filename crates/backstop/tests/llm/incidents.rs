@@ -108,28 +108,6 @@ async fn empty_deltas_do_not_hold_off_the_idle_timeout() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_default_clocks_let_long_answers_finish_and_leave_time_for_the_backup() {
-    let (client, a, _) = pair();
-    a.sequence([Reply::ok().delay(300 * SECOND)], Reply::hang());
-    assert_eq!(client.chat(hello()).await.unwrap().served_by, "a");
-    let start = Instant::now();
-    assert_eq!(client.chat(hello()).await.unwrap().served_by, "b");
-    assert_eq!(start.elapsed().as_secs(), 360);
-    assert_eq!(client.chat_stream(hello()).await.unwrap().answer().served_by, "b");
-    assert_eq!(start.elapsed().as_secs(), 480);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_short_deadline_leaves_a_stream_time_for_the_backup() {
-    let [a, b, _] = fakes();
-    let client = over(
-        builder([provider("a"), provider("b")]).deadline(10 * SECOND),
-        [&a.always(Reply::hang()), &b],
-    );
-    assert_eq!(client.chat_stream(hello()).await.unwrap().answer().served_by, "b");
-}
-
-#[tokio::test(start_paused = true)]
 async fn an_empty_account_is_parked_and_a_throttled_one_retried() {
     for stream in [false, true] {
         let [a, ..] = fakes();

@@ -1,7 +1,11 @@
 //! The LLM client, through its public API.
 
+mod addressing;
 mod blame;
 mod chat;
+mod effects;
+mod endings;
+mod errors;
 mod incidents;
 mod limits;
 mod probes;
@@ -12,19 +16,24 @@ mod settings;
 mod shells;
 mod sockets;
 mod spend;
+mod state;
+mod thinking;
 mod tiers;
 mod verdicts;
 mod wire;
 
 use backstop::{
-    Body, Error,
-    llm::{Client, ClientBuilder, Message, Provider},
+    Body, Class, Error,
+    health::Status,
+    llm::{Client, ClientBuilder, Dialect, Message, Probe, Provider},
 };
 use backstop_test::{Fake, Hosts, Reply, post_json};
 use http::Response;
 use serde_json::{Value, json};
 
 const CHAT: &str = "/v1/chat/completions";
+const MESSAGES: &str = "/v1/messages";
+const RESPONSES: &str = "/v1/responses";
 
 /// The fakes `a`, `b` and `c`.
 fn fakes() -> [Fake; 3] {
@@ -52,6 +61,26 @@ fn over<'a>(builder: ClientBuilder, fakes: impl IntoIterator<Item = &'a Fake>) -
 fn pair() -> (Client, Fake, Fake) {
     let [a, b, _] = fakes();
     (over(builder([provider("a"), provider("b")]), [&a, &b]), a, b)
+}
+
+/// The same, where both speak every dialect and neither is probed.
+fn polyglots() -> (Client, Fake, Fake) {
+    let dialects = [Dialect::Anthropic, Dialect::Gemini, Dialect::Bedrock, Dialect::Ollama];
+    let endpoint =
+        |name| dialects.into_iter().fold(provider(name).probe(Probe::Off), Provider::also);
+    let [a, b, _] = fakes();
+    (over(builder(["a", "b"].map(endpoint)), [&a, &b]), a, b)
+}
+
+/// The class of the verdict on `reply`, once its body has been read.
+async fn class(path: &str, request: Value, reply: Reply) -> Class {
+    wire::judge(path, request, reply).await.0.class()
+}
+
+fn assert_untouched(client: &Client) {
+    for health in client.health() {
+        assert_eq!((health.status, health.errors), (Status::Healthy, 0), "{health:?}");
+    }
 }
 
 fn hello() -> [Message; 1] {

@@ -78,7 +78,7 @@ async fn an_unchanged_body_is_not_copied() {
     });
     let stack = (InspectLayer::default(), client.providers().adapt("a").unwrap()).layer(seen);
     let echoed = stack
-        .oneshot(Request::post("/v1/completions").body(Full::new(body.clone())).unwrap())
+        .oneshot(Request::post("/v1/rerank").body(Full::new(body.clone())).unwrap())
         .await
         .unwrap();
     assert_eq!(echoed.collect().await.unwrap().to_bytes().as_ptr(), body.as_ptr());

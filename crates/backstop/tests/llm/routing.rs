@@ -191,7 +191,7 @@ async fn undeclared_embeddings_fail_over_only_while_both_endpoints_confirm_the_m
         (vectors("embed"), vectors("embed"), 200),
         (vectors("embed"), vectors("other"), 503),
         (vectors("embed"), vectors("embed").header("server", "llama.cpp"), 503),
-        (vectors("embed"), vectors("embed").header("content-encoding", "gzip"), 503),
+        (vectors("embed"), vectors("embed").header("content-encoding", "compress"), 503),
         (vectors("other"), vectors("embed"), 503),
     ] {
         let [a, b, _] = fakes();

@@ -2,13 +2,9 @@
 
 use std::time::Duration;
 
-use backstop::Class::{self, *};
+use backstop::Class::*;
 
 use crate::{wire::judge, *};
-
-async fn class(path: &str, request: Value, reply: Reply) -> Class {
-    judge(path, request, reply).await.0.class()
-}
 
 fn whole(message: Value) -> Value {
     json!({"choices": [{"message": message, "finish_reason": "stop"}]})

@@ -73,3 +73,51 @@ fn cached_input_is_counted_once_in_every_dialect() {
         );
     }
 }
+
+#[test]
+fn tokens_count_wherever_they_are_reported() {
+    let pass =
+        |kind, input, output| json!({"type": kind, "input_tokens": input, "output_tokens": output});
+    let passes = [pass("compaction", 180_000, 3_500), pass("message", 23_000, 1_000)];
+    for (usage, expected) in [
+        (
+            json!({"prompt_tokens": 32, "completion_tokens": 9, "total_tokens": 135, "completion_tokens_details": {"reasoning_tokens": 94}}),
+            [32, 0, 0, 103],
+        ),
+        (
+            json!({"prompt_tokens": 32, "completion_tokens": 9, "completion_tokens_details": {"reasoning_tokens": 94}}),
+            [32, 0, 0, 103],
+        ),
+        (
+            json!({"input_tokens": 32, "output_tokens": 103, "total_tokens": 135, "output_tokens_details": {"reasoning_tokens": 94}}),
+            [32, 0, 0, 103],
+        ),
+        (json!({"prompt_tokens": 20, "completion_tokens": 5, "total_tokens": 85}), [20, 0, 0, 65]),
+        (
+            json!({"prompt_tokens": 11, "completion_tokens": 15, "total_tokens": 401, "prompt_tokens_details": {"audio_tokens": 375}}),
+            [386, 0, 0, 15],
+        ),
+        (
+            json!({"input_tokens": 88, "output_tokens": 14, "input_tokens_details": {"cache_write_tokens": 80, "cached_tokens": 6}}),
+            [88, 6, 80, 14],
+        ),
+        (
+            json!({"input_tokens": 23_000, "output_tokens": 1_000, "iterations": passes}),
+            [203_000, 0, 0, 4_500],
+        ),
+        (
+            json!({"promptTokenCount": 13, "toolUsePromptTokenCount": 289, "candidatesTokenCount": 4}),
+            [302, 0, 0, 4],
+        ),
+        (json!({"total_tokens": 7}), [7, 0, 0, 0]),
+    ] {
+        let read = backstop::llm::Usage::parse(usage.to_string().as_bytes()).unwrap();
+        let counts = [
+            read.input_tokens,
+            read.cache_read_tokens,
+            read.cache_write_tokens,
+            read.output_tokens,
+        ];
+        assert_eq!(counts, expected, "{usage}");
+    }
+}

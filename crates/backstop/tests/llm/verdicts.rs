@@ -206,11 +206,7 @@ async fn a_wait_in_a_streams_prose_is_read() {
 async fn a_body_that_cannot_be_judged_passes_untouched() {
     let bytes = || Reply::body(200, &b"\x1f\x8b\x00"[..]);
     for (path, answer) in [
-        (CHAT, bytes().header("content-encoding", "gzip")),
-        (
-            "/model/m/converse-stream",
-            bytes().header("content-type", "application/vnd.amazon.eventstream"),
-        ),
+        ("/v1/files/f/content", bytes().header("content-encoding", "gzip")),
         ("/v1/audio/speech", bytes()),
         ("/v1/threads/t/messages", bytes()),
     ] {
