@@ -12,7 +12,7 @@ use tokio::{
     runtime::Handle,
     sync::watch,
     task::AbortHandle,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::stats::Record;
@@ -112,7 +112,7 @@ async fn keep_probing<S: HttpService<B>, B>(
         let (result, wait) = probing.await.unwrap_or((Some(ProbeResult::Failed), None));
         tracing::debug!(endpoint = &**record.gate.name(), ?result, "probed");
         if let Some(result) = result {
-            record.tracker.lock().probed(result);
+            record.tracker.lock().probed(result, Instant::now());
         }
         sleep(wait.unwrap_or_default().min(MAX_WAIT).saturating_sub(config.probe_interval)).await;
     }

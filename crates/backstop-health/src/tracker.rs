@@ -125,11 +125,14 @@ impl Tracker {
         if std::mem::take(&mut self.failed_probes) >= PROBES_IN_A_ROW {
             self.gate.trust(Doubt::Probes);
         }
+        if self.is_degraded {
+            self.gate.note_answer(now);
+        }
         self.learn(call, latency);
         self.mark(call, false, now);
     }
 
-    pub(crate) fn probed(&mut self, result: ProbeResult) {
+    pub(crate) fn probed(&mut self, result: ProbeResult, now: Instant) {
         let before = self.last_probe.replace(result);
         if result == ProbeResult::Failed {
             self.failed_probes = self.failed_probes.saturating_add(1);
@@ -140,6 +143,7 @@ impl Tracker {
         }
         self.failed_probes = 0;
         self.gate.trust(Doubt::Probes);
+        self.gate.note_answer(now);
         if (before, result) == (Some(ProbeResult::Failed), ProbeResult::Passed) {
             self.gate.offer_trial();
         }

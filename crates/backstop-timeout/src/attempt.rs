@@ -7,8 +7,8 @@ use std::{
 #[cfg(feature = "serde")]
 use backstop_core::kit::duration;
 use backstop_core::{
-    Availability, BoxError, CallKind, Class, ConfigError, Deadline, Error, ErrorKind, Gate, Reason,
-    Upload,
+    Availability, BoxError, CallKind, Class, ConfigError, Deadline, Doubt, Error, ErrorKind, Gate,
+    Reason, Upload,
     kit::{self, Expiry, ResponseBody, Scope},
 };
 use http::{Request, Response};
@@ -179,10 +179,13 @@ impl Limits {
     }
 }
 
-/// Whether its other calls or its probes have gone badly. An operator's hold says nothing of that.
-fn shows_trouble(gate: &Gate) -> bool {
+/// Overdue calls are no evidence while the endpoint answers others, and nor is an operator's hold.
+fn shows_trouble(gate: &Gate, since: Instant) -> bool {
     gate.shut_until(Reason::CircuitOpen).is_some()
-        || matches!(gate.availability(), Availability::Degraded { .. })
+        || match gate.availability() {
+            Availability::Degraded { doubt: Doubt::Calls, .. } => gate.last_answer() < Some(since),
+            other => matches!(other, Availability::Degraded { .. }),
+        }
 }
 
 pin_project! {
@@ -225,7 +228,7 @@ where
         let (at, kind, class) = loop {
             let Some(first @ (at, ..)) = this.limits.first(started) else { return Poll::Pending };
             ready!(this.timer.as_mut().poll_until(at, cx));
-            let is_spared = this.gate.take().is_some_and(|gate| !shows_trouble(&gate));
+            let is_spared = this.gate.take().is_some_and(|gate| !shows_trouble(&gate, started));
             if !is_spared {
                 break first;
             }

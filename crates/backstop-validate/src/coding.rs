@@ -23,6 +23,22 @@ const CODINGS: &[(&str, MakeDecoder)] = &[
     ("zstd", zstd),
 ];
 
+/// IANA's content codings.
+const REGISTERED: &[&str] = &[
+    "aes128gcm",
+    "br",
+    "compress",
+    "dcb",
+    "dcz",
+    "deflate",
+    "exi",
+    "gzip",
+    "pack200-gzip",
+    "x-compress",
+    "x-gzip",
+    "zstd",
+];
+
 fn gzip(input: Input) -> Box<dyn Decoder> {
     let mut decoder = bufread::GzipDecoder::new(input);
     decoder.multiple_members(true);
@@ -60,7 +76,10 @@ pub(crate) enum Coding {
 
 impl Coding {
     pub(crate) fn of(headers: &HeaderMap) -> Self {
-        let mut codings = listed(headers, header::CONTENT_ENCODING);
+        // Some servers put `none` or a character set here, which clients ignore.
+        let is_coding =
+            |item: &&[u8]| REGISTERED.iter().any(|name| item.eq_ignore_ascii_case(name.as_bytes()));
+        let mut codings = listed(headers, header::CONTENT_ENCODING).filter(is_coding);
         match (codings.next().map(find), codings.next()) {
             (None, _) => Self::Identity,
             (Some(Some(make)), None) => Self::Known(make(Input::default())),

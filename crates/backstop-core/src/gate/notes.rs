@@ -24,6 +24,16 @@ impl Gate {
         self.with_slots(|slots| slots.last_bad_call)
     }
 
+    /// Notes that it has answered a probe, or a call while it was degraded.
+    pub fn note_answer(&self, now: Instant) {
+        self.with_slots(|slots| slots.last_answer = Some(now));
+    }
+
+    /// When it last answered a probe, or a call while it was degraded.
+    pub fn last_answer(&self) -> Option<Instant> {
+        self.with_slots(|slots| slots.last_answer)
+    }
+
     /// How often it has [recovered](Self::recover), so that layers can forget what came before.
     #[inline]
     pub fn recoveries(&self) -> u64 {

@@ -122,6 +122,7 @@ pub(super) struct Slots {
     cooldowns: HashMap<Partition, Instant>,
     last_cooldown_ends: Option<Instant>,
     pub(super) last_bad_call: Option<Instant>,
+    pub(super) last_answer: Option<Instant>,
 }
 
 impl Slots {

@@ -21,16 +21,11 @@ pub(super) enum Fault {
 pub(super) const NOT_JSON: Fault = Fault::Invalid("the answer is not a JSON object");
 pub(super) const NO_OUTPUT: Fault = Fault::Invalid("the answer has no output");
 
-/// A finish reason with one of these in it explains an answer with no output: a limit, a filter
-/// or the model's own choice. Sending it again would not help.
-const EXCUSES: &[&str] = &[
-    "length",
-    "max_tokens",
-    "max_output_tokens",
-    "context_window",
-    "end_turn",
-    "stop_sequence",
-    "refusal",
+/// A finish reason with one of these in it says that a limit was reached.
+const LIMITS: &[&str] = &["length", "max_tokens", "max_output_tokens", "context_window"];
+
+/// One with one of these in it says that a filter stopped the answer.
+const BLOCKS: &[&str] = &[
     "armor",
     "block",
     "escalation",
@@ -47,6 +42,9 @@ const EXCUSES: &[&str] = &[
     "spii",
 ];
 
+/// One with one of these in it says that the model chose to say nothing.
+const CHOICES: &[&str] = &["end_turn", "stop_sequence", "refusal"];
+
 /// The finish reasons that a stop sequence of the caller's may be behind.
 const STOPS: &[&str] = &["stop", "eos", "eos_token", "completed"];
 
@@ -58,6 +56,8 @@ const FAILURES: &[&str] = &["error", "insufficient_system_resource", "abort", "n
 pub(super) struct Ending {
     /// Whether its chunks have a place for a finish reason, if only a null.
     pub(super) has_reason_field: bool,
+    /// Some models give a finish reason only for a limit or a filter, so that teaches nothing.
+    pub(super) is_interrupted: bool,
     /// Whether it has had the chunk of usage that comes last.
     pub(super) has_closing_usage: bool,
     /// Audio ends by saying when it expires, in place of a finish reason.
@@ -221,10 +221,24 @@ fn bit(index: Json<'_>) -> u128 {
     1 << index.count().unwrap_or_default().min(127)
 }
 
+/// Whether a finish reason explains an answer with no output, so that a retry would not help.
 fn is_excuse(reason: &str) -> bool {
-    let reason = reason.to_ascii_lowercase();
     // Ollama only loads or unloads a model if it is given no prompt.
-    is_among(&["load", "unload"], &reason) || EXCUSES.iter().any(|excuse| reason.contains(excuse))
+    is_among(&["load", "unload"], reason) || is_interruption(reason) || has_any(CHOICES, reason)
+}
+
+/// Whether a limit or a filter ended the answer.
+pub(super) fn is_interruption(reason: &str) -> bool {
+    has_any(LIMITS, reason) || is_block(reason)
+}
+
+pub(super) fn is_block(reason: &str) -> bool {
+    has_any(BLOCKS, reason)
+}
+
+fn has_any(parts: &[&str], reason: &str) -> bool {
+    let reason = reason.to_ascii_lowercase();
+    parts.iter().any(|part| reason.contains(part))
 }
 
 fn is_among(reasons: &[&str], reason: &str) -> bool {

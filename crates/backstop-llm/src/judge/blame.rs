@@ -97,7 +97,9 @@ impl Asked {
         let wait = retry_after(&head.headers).or(in_body);
         match cause {
             // These are found before any tool runs, so even a request with effects may move on.
-            Some(cause @ (Cause::Model | Cause::NotHeld)) if status < 500 => {
+            Some(cause @ (Cause::Model | Cause::Unserved | Cause::NotHeld))
+                if status < 500 && Idea::RunningTool.find(&complaint.wording()).is_none() =>
+            {
                 let (verdict, reason) = self.verdict(cause);
                 Some(Flaw::new(verdict.unprocessed().with_wait(wait), reason))
             }
@@ -145,19 +147,28 @@ impl Asked {
                 return None;
             }
             match sign {
+                // With no status, it is the server's failure unless it plainly speaks of size.
+                Sign::Says(Idea::UnknownModel | Idea::ModelLacksFeature) if status.is_none() => {
+                    None
+                }
+                Sign::Says(Idea::Overflow)
+                    if status.is_none() && Idea::TimeLimit.find(&wording).is_some() =>
+                {
+                    None
+                }
                 Sign::Code(code) => complaint.has_code(code).then_some(cause),
                 Sign::InCode(part) => complaint.has_in_code(part).then_some(cause),
                 Sign::Phrase(phrase) if statuses == [400] => {
                     self.unless_echo(cause, phrase, &message, complaint)
                 }
                 Sign::Phrase(phrase) => message.contains(phrase).then_some(cause),
+                Sign::CodeEnd(end) => complaint.has_code_ending(end).then_some(cause),
                 // Such an error rightly quotes the request's own field.
-                Sign::Says(idea @ Idea::ForeignState) => idea.find(&wording).map(|_| cause),
+                Sign::Says(idea @ (Idea::ForeignState | Idea::RelayedBlock)) => {
+                    idea.find(&wording).map(|_| cause)
+                }
                 Sign::Says(idea) => {
-                    let cause =
-                        self.unless_echo(cause, idea.find(&wording)?, &wording, complaint)?;
-                    let is_doubtful = cause == Cause::Model && !self.is_about_sent_model(&wording);
-                    Some(if is_doubtful { Cause::Unsupported } else { cause })
+                    self.unless_echo(cause, idea.find(&wording)?, &wording, complaint)
                 }
                 Sign::Status => Some(cause),
             }
@@ -170,13 +181,6 @@ impl Asked {
             .or(marked)
             .or(rejects_addition.then_some(Cause::Unsupported))
             .or(is_missing.then_some(Cause::NotHeld))
-    }
-
-    /// A loose match counts against the endpoint only if the error names the endpoint's model.
-    fn is_about_sent_model(&self, wording: &str) -> bool {
-        let own = self.upstream.as_ref().and_then(|upstream| upstream.provider.model.as_ref());
-        !self.has_endpoints_model
-            || own.is_some_and(|model| wording.contains(&model.to_ascii_lowercase()))
     }
 
     /// Applies the operator's own rules.
@@ -246,7 +250,9 @@ impl Asked {
         {
             upstream.memory.rejects_max_tokens.store(true, Relaxed);
         }
-        let rejects_temperature = self.added_temperature && names("temperature");
+        let subject = if param.is_empty() { message } else { param };
+        let mut words = subject.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let rejects_temperature = self.added_temperature && words.any(|word| word == "temperature");
         let is_about_model = ["support", "deprecated"].iter().any(|word| message.contains(word));
         if let Some(upstream) =
             self.upstream.as_ref().filter(|_| rejects_temperature && is_about_model)
@@ -306,7 +312,9 @@ impl Asked {
             Cause::Model if self.has_endpoints_model => {
                 (Class::Unusable.into(), "the endpoint's model is not served")
             }
-            Cause::Model => (Class::Unsuitable.into(), "the model is not served here"),
+            Cause::Model | Cause::Unserved => {
+                (Class::Unsuitable.into(), "the model is not served here")
+            }
             Cause::TooLarge => {
                 (Class::Unsuitable.into(), "the request is too large for this endpoint")
             }

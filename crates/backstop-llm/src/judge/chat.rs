@@ -4,7 +4,7 @@ use backstop_validate::Signal;
 use memchr::memmem::Finder;
 
 use super::{
-    answer::{Answer, Fault, NOT_JSON, check_error},
+    answer::{Answer, Fault, NOT_JSON, check_error, is_interruption},
     glance::{Words, is_free_of, values},
 };
 use crate::json::Json;
@@ -39,6 +39,7 @@ pub(super) fn event(answer: &mut Answer, data: &[u8]) -> Result<Signal, Fault> {
     let has_output = read(answer, data)?;
     if !had_finished
         && answer.has_finished_choice()
+        && !answer.ending.is_interrupted
         && let Some((habits, model)) = answer.habits()
     {
         habits.note_finish_reason(model);
@@ -102,6 +103,7 @@ fn read_choice(answer: &mut Answer, choice: Json<'_>) -> Result<bool, Fault> {
         });
     }
     let reason = reason.word();
+    answer.ending.is_interrupted |= !reason.is_empty() && is_interruption(&reason);
     let native_reason = if reason.is_empty() { "".into() } else { native_reason.word() };
     answer.note(index, has_output, &[&reason, &native_reason])?;
     check_error(error, Json::default()).map(|()| has_output)

@@ -5,7 +5,10 @@ use std::{borrow::Cow, time::Duration};
 use http::HeaderMap;
 use jiff::SignedDuration;
 
-use super::{answer::is_error, markers::IMPLIED_STATUSES};
+use super::{
+    answer::{is_block, is_error},
+    markers::IMPLIED_STATUSES,
+};
 use crate::json::Json;
 
 #[derive(Default)]
@@ -35,18 +38,25 @@ impl<'a> Complaint<'a> {
         Json::parse(text).for_each(|item| outer = item);
         let [error, response, groq, choices] =
             outer.pick(["error", "response", "x_groq", "choices"]);
-        let mut in_choice = Json::default();
+        let (mut in_choice, mut block) = (Json::default(), None);
         choices.for_each(|choice| {
+            block = choice.get("native_finish_reason").text().filter(|reason| is_block(reason));
             in_choice = Some(choice.get("error")).filter(|&e| is_error(e)).unwrap_or(in_choice)
         });
         let places = [error, response.get("error"), groq.get("error"), in_choice];
-        match places.into_iter().find(|&error| is_error(error)) {
+        let mut complaint = match places.into_iter().find(|&error| is_error(error)) {
             Some(error) => Self { original: Some(error), ..Self::read(error) },
             None => {
                 let complaint = Self::read(outer);
                 Self { original: (!complaint.message.is_empty()).then_some(outer), ..complaint }
             }
+        };
+        // A router reports its provider's block as an error of its own.
+        if let Some(reason) = block {
+            complaint.codes.extend([reason, "moderation".into()]);
+            complaint.status = None;
         }
+        complaint
     }
 
     fn read(error: Json<'a>) -> Self {
@@ -102,7 +112,24 @@ impl<'a> Complaint<'a> {
     }
 
     pub(super) fn has_in_code(&self, part: &str) -> bool {
-        self.codes.iter().any(|own| own.to_ascii_lowercase().contains(part))
+        self.conditions().any(|own| own.contains(part))
+    }
+
+    pub(super) fn has_code_ending(&self, end: &str) -> bool {
+        self.conditions().any(|own| own.ends_with(end))
+    }
+
+    /// Its codes in lower case, but for those that end in the name of a field.
+    fn conditions(&self) -> impl Iterator<Item = String> {
+        let names_field = |code: &String| {
+            ["invalid_", "missing_", "unknown_", "unsupported_"]
+                .iter()
+                .any(|start| code.starts_with(start))
+        };
+        self.codes
+            .iter()
+            .map(|code| code.to_ascii_lowercase())
+            .filter(move |code| !names_field(code))
     }
 
     /// All that it says, in lower case: its message, and then its codes as words.

@@ -21,6 +21,8 @@ pub(super) enum Cause {
     Precondition,
     /// The key may not use the endpoint's main API.
     Forbidden,
+    /// It seems that the model is not served.
+    Unserved,
     /// The request names or carries something that another endpoint made.
     NotHeld,
     /// The endpoint fails, and would fail again.
@@ -48,6 +50,8 @@ pub(super) enum Sign {
     Code(&'static str),
     /// A part of one of those, in lower case here.
     InCode(&'static str),
+    /// The end of one of those.
+    CodeEnd(&'static str),
     /// Words of its message, in lower case here.
     Phrase(&'static str),
     /// An idea in its message or its code, however that is worded.
@@ -65,12 +69,15 @@ const ANY: &[u16] = &[];
 #[rustfmt::skip]
 pub(super) const MARKERS: &[(Sign, &[u16], Cause)] = &[
     // Final, wherever they come from.
-    (InCode("policy"),                                       BLOCKED,     Policy),       // OpenAI, Azure, Anthropic
+    (CodeEnd("_policy"),                                     ANY,         Policy),       // OpenAI
+    (InCode("content_policy"),                               BLOCKED,     Policy),       // OpenAI, Azure
+    (InCode("policy"),                                       REJECTED,    Policy),       // OpenAI, Azure, Anthropic
     (InCode("content_filter"),                               BLOCKED,     Policy),       // Azure
     (InCode("moderation"),                                   BLOCKED,     Policy),       // OpenRouter, OpenAI
     (InCode("safety"),                                       BLOCKED,     Policy),       // several
     (InCode("guardrail"),                                    BLOCKED,     Policy),       // several
     (InCode("data_inspection"),                              BLOCKED,     Policy),       // Alibaba
+    (Says(RelayedBlock),                                     ANY,         Policy),       // OpenRouter
     (Code("invalid_prompt"),                                 ANY,         Policy),       // OpenAI
     (InCode("linked_organization"),                          ANY,         Policy),       // Anthropic: one customer's limit
 
@@ -109,6 +116,7 @@ pub(super) const MARKERS: &[(Sign, &[u16], Cause)] = &[
     (Code("FAILED_PRECONDITION"),                            ANY,         Precondition), // Gemini
     (Code("UnrecognizedClientException"),                    ANY,         Account),      // Bedrock
     (Code("ExpiredTokenException"),                          ANY,         Account),      // Bedrock
+    (Says(SuspendedAccount),                                 &[403],      Account),      // several
 
     (Code("model_not_found"),                                ANY,         Model),        // OpenAI, Groq
     (Code("DeploymentNotFound"),                             ANY,         Model),        // Azure
@@ -117,6 +125,9 @@ pub(super) const MARKERS: &[(Sign, &[u16], Cause)] = &[
     (Phrase("model not exist"),                              &[400],      Model),        // DeepSeek
     (Phrase("not a valid model id"),                         &[400],      Model),        // OpenRouter
     (Phrase("model identifier is invalid"),                  &[400],      Model),        // Bedrock
+    (Phrase("model not found:"),                             &[400],      Model),        // xAI
+    (Phrase("supported api model names"),                    &[400],      Model),        // DeepSeek
+    (CodeEnd("_policy_violation"),                           &[403],      Policy),       // OpenAI
     (Says(PolicyBlock),                                      BLOCKED,     Policy),       // Anthropic, xAI, DeepSeek
     (Phrase("model"),                                        &[403],      Model),        // OpenAI, Bedrock
 
@@ -154,7 +165,8 @@ pub(super) const MARKERS: &[(Sign, &[u16], Cause)] = &[
     (Status,                                                 &[424],      Server),       // Bedrock
 
     (Says(Overflow),                                         REJECTED,    TooLarge),
-    (Says(UnknownModel),                                     REJECTED,    Model),
+    // A loose match is no ground for shutting an endpoint.
+    (Says(UnknownModel),                                     REJECTED,    Unserved),
     (Says(ForeignState),                                     REJECTED,    NotHeld),
     (Says(ModelLacksFeature),                                REJECTED,    Unsupported),
 ];
@@ -164,6 +176,8 @@ pub(super) const IMPLIED_STATUSES: &[(&str, u16)] = &[
     ("rate_limit_exceeded", 429),
     ("rate_limit_error", 429),
     ("server_error", 500),
+    ("api_error", 500),
+    ("overloaded_error", 529),
     ("server_is_overloaded", 503),
     ("invalid_request_error", 400),
     ("BadRequestError", 400),

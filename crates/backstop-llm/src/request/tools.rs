@@ -2,28 +2,26 @@
 
 use crate::json::Json;
 
-/// The tools that the caller runs, or that only read or think, by their `type` with no version.
-const HARMLESS: &[&str] = &[
-    "advisor",
+/// The tools that the caller runs, by their `type` with no version. A router that puts its name
+/// before one of these runs it itself.
+const RUN_BY_CALLER: &[&str] = &[
     "apply_patch",
     "bash",
     "browser_toolset",
-    "clock",
     "computer",
     "computer_toolset",
     "computer_use",
     "custom",
-    "datetime",
     "function",
-    "image_generation",
     "local_shell",
     "memory",
     "namespace",
     "text_editor",
-    "video_read",
-    "wait",
-    "web_fetch",
 ];
+
+/// The tools that only read or think, whoever runs them.
+const READ_ONLY: &[&str] =
+    &["advisor", "clock", "datetime", "image_generation", "video_read", "wait", "web_fetch"];
 
 /// Namespaces nest no deeper than this.
 const MAX_DEPTH: usize = 4;
@@ -39,8 +37,10 @@ fn have_effects_within(tools: Json<'_>, depth: usize) -> bool {
             tool.pick(["type", "mcpServers", "mcp_servers", "tools", "execution", "environment"]);
         let is_harmless = |kind: &str| match base_name(kind) {
             _ if execution.word() == "client" => true,
+            name if is_search(name) || READ_ONLY.contains(&name) => true,
+            _ if kind.contains(':') => false,
             "shell" => !environment.is_set() || environment.get("type").word() == "local",
-            name => is_search(name) || HARMLESS.contains(&name),
+            name => RUN_BY_CALLER.contains(&name),
         };
         depth == 0
             || servers.is_set()

@@ -42,6 +42,7 @@ async fn a_body_is_decoded_and_then_judged() {
             ("x-gzip", [gzip(&[first]).concat(), gzip(&[second]).concat()].concat()),
             ("deflate", zlib.finish().unwrap()),
             ("Identity", text.into()),
+            ("utf-8", text.into()),
         ] {
             let length = bytes.len();
             let reply = coded(coding, "application/json", bytes);

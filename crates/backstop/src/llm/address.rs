@@ -1,21 +1,29 @@
 //! Finds the API call in an absolute URL, which is the only kind that many SDKs can send.
 
-use backstop_core::{Error, kit::path_under};
+use backstop_core::{Error, Route, kit::path_under};
 use backstop_llm::{Api, Providers};
 use http::{Request, Uri};
 
+/// The hosts that SDKs are set up with, and that mean whichever endpoint can serve the call.
+const SDK_HOSTS: [&str; 3] =
+    ["api.openai.com", "api.anthropic.com", "generativelanguage.googleapis.com"];
+
 /// The endpoints' URLs and the pool's aliases.
 pub(super) struct BaseUrls {
-    urls: Vec<Uri>,
+    endpoints: Vec<(String, Uri)>,
+    aliases: Vec<Uri>,
     takes_any_origin: bool,
 }
 
 impl BaseUrls {
     pub(super) fn new(providers: &Providers, aliases: &[String]) -> Self {
-        let urls = providers.iter().map(|provider| provider.url.expose());
-        let urls = urls.chain(aliases.iter().map(String::as_str));
+        let parse = |url: &str| url.trim().parse().ok();
+        let endpoints = providers
+            .iter()
+            .filter_map(|provider| Some((provider.name.clone(), parse(provider.url.expose())?)));
         Self {
-            urls: urls.filter_map(|url| url.trim().parse().ok()).collect(),
+            endpoints: endpoints.collect(),
+            aliases: aliases.iter().filter_map(|alias| parse(alias)).collect(),
             takes_any_origin: aliases.iter().any(|alias| alias == "*"),
         }
     }
@@ -23,27 +31,41 @@ impl BaseUrls {
     /// Leaves the request with the path to ask an endpoint for, or fails if its URL names
     /// something else, such as a file on another host.
     pub(super) fn resolve<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
-        let uri = request.uri();
-        if uri.authority().is_none() {
+        if request.uri().authority().is_none() {
             return Ok(());
         }
-        let paths = self.urls.iter().filter_map(|base| path_under(base, uri));
-        match paths.min_by_key(|path| path.len()) {
-            Some(path) => *request.uri_mut() = with_path(uri, path)?,
-            // An SDK that is left with its vendor's URL means whichever endpoint can serve it.
-            None if self.takes_any_origin || is_api_call(request) => {}
+        let uri = request.uri().clone();
+        let bases = self.endpoints.iter().map(|(_, url)| url).chain(&self.aliases);
+        match bases.filter_map(|base| path_under(base, &uri)).min_by_key(|path| path.len()) {
+            Some(path) => {
+                *request.uri_mut() = with_path(&uri, path)?;
+                self.prefer_named(request, &uri);
+            }
+            None if self.takes_any_origin || is_for_any_endpoint(request) => {}
             None => {
-                let reason = "its URL is neither an API call nor under an endpoint's URL";
-                return Err(Error::bad_request(reason));
+                return Err(Error::bad_request(
+                    "its URL is under no endpoint's; send only the path, or add to `failover.aliases`",
+                ));
             }
         }
         Ok(())
     }
+
+    /// A stored object, or a page of them, is at the endpoint that its URL names.
+    fn prefer_named<B>(&self, request: &mut Request<B>, uri: &Uri) {
+        let named = self.endpoints.iter().filter(|(_, url)| path_under(url, uri).is_some());
+        if Api::of(request).is_none() && named.clone().next().is_some() {
+            let preference = Route::any().prefer(named.map(|(name, _)| name));
+            let route = request.extensions_mut().remove::<Route>().unwrap_or_default();
+            request.extensions_mut().insert(route.within(&preference));
+        }
+    }
 }
 
-fn is_api_call<B>(request: &Request<B>) -> bool {
-    let version = request.uri().path().split('/').nth(1);
-    matches!(version, Some("v1" | "v1beta")) || Api::of(request).is_some()
+fn is_for_any_endpoint<B>(request: &Request<B>) -> bool {
+    Api::of(request).is_some()
+        || request.uri().path().ends_with("/models")
+        || request.uri().host().is_some_and(|host| SDK_HOSTS.contains(&host))
 }
 
 /// The origin stays, since it decides whether the caller's credentials are for the endpoint.

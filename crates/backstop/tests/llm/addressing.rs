@@ -22,6 +22,21 @@ async fn an_absolute_url_is_an_api_call_for_any_endpoint_or_is_refused() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stored_object_is_asked_for_where_its_url_says() {
+    let (client, ..) = polyglots();
+    for (method, url, expected) in [
+        ("GET", "http://b/v1/files?after=file-9", Some("b")),
+        ("DELETE", "http://b/v1/files/file-9", Some("b")),
+        ("DELETE", "https://api.openai.com/v1/files/file-8", Some("a")),
+        ("DELETE", "https://blobs.example/v1/files/file-8", None),
+    ] {
+        let request = Request::builder().method(method).uri(url).body(String::new()).unwrap();
+        let response = client.send(request).await.ok();
+        assert_eq!(response.as_ref().and_then(backstop::served_by), expected, "{url}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_callers_key_in_the_query_reaches_no_provider() {
     let (client, a, _) = pair();
     post(&client, &format!("{CHAT}?key=theirs&beta=true&access_token=t"), asking("Hi"))
@@ -63,6 +78,8 @@ async fn a_routes_temperature_is_left_out_where_it_would_be_refused() {
         assert_eq!(a.last_call().unwrap().json()["temperature"] == 0.5, is_sent, "{version}");
     }
 
+    a.always(complaint(400, "", "In function 'get_temperature', 'oneOf' is not supported."));
+    post(&client, CHAT, json!({"model": "plain"})).await.unwrap();
     a.sequence(
         [complaint(400, "unsupported_value", "'temperature' does not support 0.5.")],
         Reply::ok(),

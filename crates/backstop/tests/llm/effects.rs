@@ -32,8 +32,15 @@ fn declarations(tool: &Value) -> [(&'static str, Value); 7] {
 
 #[tokio::test(start_paused = true)]
 async fn a_tool_counts_wherever_it_is_declared() {
-    let with_effects =
-        ["mcp", "mcp_toolset", "code_execution_20260120", "search_and_replace", "brand_new"];
+    let with_effects = [
+        "mcp",
+        "mcp_toolset",
+        "code_execution_20260120",
+        "search_and_replace",
+        "brand_new",
+        "openrouter:shell",
+        "openrouter:bash",
+    ];
     let harmless = [
         "function",
         "shell",
@@ -96,5 +103,15 @@ async fn a_web_searchs_history_ties_a_request_to_nothing() {
             fails_over(MESSAGES, json!({"messages": [{"role": "assistant", "content": blocks}]}))
                 .await
         );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_about_a_tool_is_no_proof_that_nothing_ran() {
+    for words in ["MCP tool 'pay' failed: invalid signature", "The tool could not decrypt it."] {
+        let (client, a, b) = polyglots();
+        a.always(complaint(400, "", words));
+        post(&client, RESPONSES, json!({"tools": [{"type": "mcp"}]})).await.unwrap();
+        assert_eq!((a.count(), b.count()), (1, 0), "{words}");
     }
 }

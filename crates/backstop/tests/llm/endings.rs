@@ -133,6 +133,7 @@ async fn a_finish_reason_is_missed_only_from_a_model_that_sends_them() {
         [with_null[0].clone(), json!({"choices": [], "usage": {"completion_tokens": 1}})];
     let audio = [json!({"data": "AAAA"}), json!({"expires_at": 1})]
         .map(|audio| chunk(0, json!({"audio": audio}), None));
+    assert!(is_whole("never", &[chunk(0, json!({"content": "Hi"}), Some("length"))]).await);
     for _ in 0..20 {
         assert!(is_whole("never", &bare).await && is_whole("never", &with_usage).await);
     }

@@ -76,8 +76,10 @@ async fn if_all_fail_the_caller_hears_from_the_first_choice() {
 #[tokio::test(start_paused = true)]
 async fn an_overflow_or_an_unknown_model_fails_over_in_any_words() {
     let messages = [
-        "The supported API model names are one or two, but you passed three.",
-        "Model not found: three",
+        "Model three is not deployed",
+        "no model named three",
+        "Unable to access non-serverless model three",
+        "Range of input length should be [1, 30720]",
         "Model three is not supported. Supported models are ['one']",
         "Unknown model: three",
         "The model `three` has been deprecated.",
@@ -106,9 +108,11 @@ async fn an_overflow_or_an_unknown_model_fails_over_in_any_words() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_loose_match_blames_an_endpoint_only_if_it_names_its_model() {
+async fn a_loose_match_blames_no_endpoint() {
     for (message, expected) in [
         ("Model not found: model-a", Unusable),
+        ("The supported API model names are one or two, but you passed model-a.", Unusable),
+        ("Unsupported model model-a for tool 'computer'.", Unsuitable),
         ("The model output is invalid.", Unsuitable),
         ("Invalid 'temperature': it is above the maximum.", CallerError),
         ("messages: roles must alternate", CallerError),
@@ -180,5 +184,55 @@ async fn a_rate_limit_on_one_speed_or_tier_leaves_the_others_alone() {
         {
             assert_eq!(who_serves(&client, MESSAGES, request).await, expected);
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_in_a_200_with_no_status_is_the_servers_unless_it_is_about_size() {
+    for (message, expected) in [
+        ("context deadline exceeded", Transient),
+        ("The model is unavailable, please retry", Transient),
+        ("Tokens per minute limit exceeded", Transient),
+        ("The prompt is too long.", Unsuitable),
+    ] {
+        assert_eq!(
+            class(CHAT, asking("Hi"), complaint(200, "", message)).await,
+            expected,
+            "{message}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_of_the_account_or_of_a_field_is_no_policy_block() {
+    let details = json!([{"reason": "SECURITY_POLICY_VIOLATED"}]);
+    for refusal in [
+        reply(403, json!({"error": {"status": "PERMISSION_DENIED", "details": details}})),
+        reply(403, json!({"error": {"code": "access_terminated", "type": "policy_violation"}})),
+        complaint(403, "", "Your account has been suspended for violating our usage policies."),
+    ] {
+        let (client, a, _) = polyglots();
+        a.always(refusal);
+        assert_eq!(who_serves(&client, CHAT, asking("Hi")).await, "b");
+    }
+    let (client, a, b) = polyglots();
+    a.sequence([Reply::status(503)], Reply::ok());
+    b.always(complaint(400, "invalid_safety_identifier", ""));
+    assert_eq!(who_serves(&client, CHAT, asking("Hi")).await, "a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_block_that_a_router_relays_is_final() {
+    let choice = json!({"finish_reason": "error", "native_finish_reason": "PROHIBITED_CONTENT"});
+    let raw = json!({"error": {"code": "cyber_policy"}}).to_string();
+    for body in [
+        json!({"choices": [choice]}),
+        json!({"error": {"code": 502, "message": "Provider returned error", "metadata": {"raw": raw}}}),
+    ] {
+        let (client, a, b) = polyglots();
+        a.always(reply(200, body.clone()));
+        assert!(post(&client, CHAT, asking("Hi")).await.is_err());
+        assert_eq!((a.count(), b.count()), (1, 0), "{body}");
+        assert_untouched(&client);
     }
 }

@@ -82,3 +82,24 @@ async fn a_ping_is_a_sign_of_life_only_inside_an_open_block() {
         assert_eq!(stream_error(&client, path).await, expected, "{path}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn many_long_silences_at_once_are_not_cut_while_probes_pass() {
+    let (client, a, b) = pair();
+    let answer_after = |pause: u32| {
+        a.script(move |call| {
+            Reply::ok().delay(u32::from(call.uri.path() == CHAT) * pause * SECOND)
+        });
+    };
+    answer_after(2);
+    for _ in 0..30 {
+        client.chat(hello()).await.unwrap();
+    }
+    answer_after(400);
+    let mut calls = tokio::task::JoinSet::new();
+    for client in std::iter::repeat_n(client, 20) {
+        calls.spawn(async move { client.chat(hello()).await.unwrap() });
+    }
+    assert!(calls.join_all().await.iter().all(|answer| answer.served_by == "a"));
+    assert!(b.calls().iter().all(|call| call.uri.path() != CHAT));
+}
