@@ -74,10 +74,17 @@ def test_embeddings_and_models(gateway):
 
 
 @every_api
-@pytest.mark.parametrize("model", ["cut-cleanly", "cut-abruptly", "error-event"])
-def test_a_broken_stream_raises_after_its_deltas(gateway, connect, model):
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        ("cut-cleanly", "broke off"),
+        ("cut-abruptly", "broke off"),
+        ("error-event", "The server had an error"),
+    ],
+)
+def test_a_broken_stream_raises_after_its_deltas(gateway, connect, model, words):
     api, heard = connect(gateway, CLIENT_KEY), []
-    with pytest.raises(api.sdk.APIError, match="broke off"):
+    with pytest.raises(api.sdk.APIError, match=words):
         heard.extend(api.deltas(model))
     assert "".join(heard).startswith("Hello")
 

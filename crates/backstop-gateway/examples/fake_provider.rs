@@ -9,9 +9,9 @@ const SILENCE: Duration = Duration::from_millis(1300);
 
 fn reply(call: &Call) -> Reply {
     match call.json()["model"].as_str().unwrap_or_default() {
+        "slow-mistake" => Reply::status(400).text("no such role").delay(SILENCE),
         _ if call.uri.path().starts_with("/down/") => Reply::status(503),
         "slow" => Reply::ok().delay(SILENCE),
-        "slow-mistake" => Reply::status(400).text("no such role").delay(SILENCE),
         "cut-cleanly" => Reply::stream_cut(2, End::Clean),
         "cut-abruptly" => Reply::stream_cut(2, End::Abrupt),
         "error-event" => Reply::stream_error(2),
