@@ -19,12 +19,8 @@ async fn main() -> anyhow::Result<()> {
     let up = Fake::new("backup").serve().await?;
 
     let endpoints = [Endpoint::new("primary", down.url()), Endpoint::new("backup", up.url())];
-    let failover = FailoverLayer::new(endpoints)?.per_endpoint(|endpoint| {
-        (
-            BreakerLayer::default().gates(endpoint.gate()),
-            HealthLayer::default().gates(endpoint.gate()),
-            ConcurrencyLimitLayer::new(64),
-        )
+    let failover = FailoverLayer::new(endpoints)?.per_endpoint(|_| {
+        (BreakerLayer::default(), HealthLayer::default(), ConcurrencyLimitLayer::new(64))
     });
     let client = ServiceBuilder::new()
         .layer(DeadlineLayer::default())

@@ -57,16 +57,19 @@ fn two_endpoints() -> FailoverLayer {
 #[test]
 fn the_layers_that_keep_no_copy_allocate_nothing() {
     assert_eq!(added(BreakerLayer::default().layer(service_fn(answer))), 0);
-    assert_eq!(added(DeadlineLayer::default().layer(service_fn(answer))), 0);
     assert_eq!(added(HealthLayer::default().layer(service_fn(answer))), 0);
     assert_eq!(added(PaceLayer::default().layer(service_fn(answer))), 0);
     assert_eq!(added(TimeoutLayer::default().layer(service_fn(answer))), 0);
 }
 
+/// The first extension of a request takes a map, its table and a box.
+const CONTEXT: u64 = 3;
+
 #[test]
-fn retry_and_failover_make_one_copy_alone_or_together() {
+fn the_context_is_made_once_and_retry_and_failover_make_one_copy_each() {
+    assert_eq!(added(DeadlineLayer::default().layer(service_fn(answer))), CONTEXT);
     assert_eq!(added(RetryLayer::default().layer(service_fn(answer))), 1);
-    assert_eq!(added(two_endpoints().layer(service_fn(answer))), 1);
+    assert_eq!(added(two_endpoints().layer(service_fn(answer))), CONTEXT + 1);
 
     let failover = two_endpoints().per_endpoint(|endpoint| {
         (BreakerLayer::default().gates(endpoint.gate()), TimeoutLayer::default())
@@ -75,12 +78,12 @@ fn retry_and_failover_make_one_copy_alone_or_together() {
         added(
             (DeadlineLayer::default(), RetryLayer::default(), failover).layer(service_fn(answer))
         ),
-        1
+        CONTEXT + 2
     );
 }
 
 #[test]
 fn the_preset_also_boxes_its_future_and_body() {
     let stack = Stack::builder().endpoint(Endpoint::named("a")).endpoint(Endpoint::named("b"));
-    assert_eq!(added(stack.build(service_fn(answer)).unwrap()), 3);
+    assert_eq!(added(stack.build(service_fn(answer)).unwrap()), CONTEXT + 4);
 }

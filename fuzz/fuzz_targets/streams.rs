@@ -89,7 +89,7 @@ impl Case {
         outcome
     }
 
-    fn response(&self, sizes: &[usize]) -> Response<impl backstop_core::kit::ResponseBody + use<>> {
+    fn response(&self, sizes: &[usize]) -> Response<impl backstop_core::ResponseBody + use<>> {
         let mut rest = self.bytes.clone();
         let chunks = sizes.iter().cycle().map_while(|&size| {
             (!rest.is_empty()).then(|| Ok(Frame::data(rest.split_to(size.min(rest.len())))))

@@ -6,7 +6,7 @@
 
 use std::{cell::LazyCell, convert::Infallible, future::ready, time::Duration};
 
-use backstop_core::{Class, Error, Verdict, Weight, kit};
+use backstop_core::{Class, Error, Verdict, Weight, rate_limit};
 use backstop_fuzz::{choose, post};
 use backstop_llm::LlmRules;
 use backstop_pace::PaceLayer;
@@ -41,7 +41,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     *response.body_mut() = Full::from(lines.collect::<Vec<_>>().concat());
 
     if let Some(wait) = plain_wait(response.headers()) {
-        assert_eq!(kit::stated_wait(response.headers()), Some(wait));
+        assert_eq!(rate_limit::stated_wait(response.headers()), Some(wait));
         let verdict = Verdict::of(Ok(&response));
         assert!(verdict.class() == Class::Success || verdict.wait() == Some(wait));
     }

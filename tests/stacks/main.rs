@@ -4,6 +4,8 @@ mod incidents;
 mod redirects;
 mod resuming;
 mod scale;
+mod separate;
 mod steering;
 mod support;
 mod tls;
+mod uploads;

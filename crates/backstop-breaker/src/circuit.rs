@@ -3,28 +3,26 @@
 use std::{fmt, sync::Arc};
 
 use backstop_core::{
-    Attempt, Availability, Class, Error, ErrorKind, Gate, Ledger,
-    kit::{
-        End, LastResort, Lease, Observer,
-        sync::{
-            Mutex,
-            atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-        },
+    Attempt, Availability, Class, Error, ErrorKind, Gate, Ledger, RequestContext,
+    observe::{End, Observer},
+    state::StateRef,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
-use http::Extensions;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     BreakerConfig,
-    machine::{Machine, Outcome, Ticket},
+    machine::{CallId, Machine, Outcome},
 };
 
 pub(crate) struct Circuit {
     pub(crate) gate: Gate,
     pub(crate) machine: Mutex<Machine>,
     is_bound: bool,
-    tickets: Counter,
+    calls: Counter,
     /// A hint only: a success that misses it is still a gap between runs of failures.
     needs_successes: AtomicBool,
     opened: Arc<Notify>,
@@ -48,7 +46,7 @@ impl Circuit {
             gate,
             machine: Mutex::new(machine),
             is_bound,
-            tickets: Counter::default(),
+            calls: Counter::default(),
             needs_successes,
             opened,
         }
@@ -60,18 +58,24 @@ impl Circuit {
         self.needs_successes.store(machine.needs_successes(), Relaxed);
     }
 
-    pub(crate) fn next_ticket(&self) -> u64 {
-        self.tickets.0.load(Relaxed)
+    pub(crate) fn next_call(&self) -> u64 {
+        self.calls.0.load(Relaxed)
     }
 
-    #[inline(always)]
-    pub(crate) fn admit(circuit: Lease<Self>, extensions: &Extensions) -> Result<Permit, Error> {
-        let ledger = extensions.get::<Ledger>();
-        let number = circuit.tickets.0.fetch_add(1, Relaxed);
-        let ticket = match circuit.gate.may_be_shut() {
-            false => Ticket { number, is_trial: false },
+    #[inline]
+    pub(crate) fn admit(
+        circuit: StateRef<Self>,
+        context: &RequestContext,
+    ) -> Result<Permit, Error> {
+        let ledger = context.ledger.as_ref();
+        let number = circuit.calls.0.fetch_add(1, Relaxed);
+        let call = match circuit.gate.may_be_shut() {
+            false => CallId { number, is_trial: false },
             true => {
-                let is_last_resort = !circuit.is_bound || extensions.get::<LastResort>().is_some();
+                // Outside a failover, there is nowhere else to go.
+                let placement = context.placement.as_ref();
+                let is_endpoint = circuit.is_bound || placement.is_some_and(|at| at.gate.is_some());
+                let is_last_resort = !is_endpoint || placement.is_some_and(|at| at.is_last_resort);
                 circuit.machine.lock().admit(
                     number,
                     ledger.is_none(),
@@ -81,7 +85,7 @@ impl Circuit {
             }
         };
         let is_repeat = ledger.is_some_and(|ledger| circuit.has_counted(ledger));
-        Ok(Permit { circuit, number: ticket.number, is_trial: ticket.is_trial, is_repeat })
+        Ok(Permit { circuit, number: call.number, is_trial: call.is_trial, is_repeat })
     }
 
     fn has_counted(&self, ledger: &Ledger) -> bool {
@@ -102,7 +106,7 @@ impl Circuit {
     fn record(&self, permit: &Permit, end: End) {
         let mut machine = self.machine.lock();
         let outcome = permit.outcome(end, &machine.config);
-        machine.record(permit.ticket(), outcome, self.next_ticket(), Instant::now());
+        machine.record(permit.call(), outcome, self.next_call(), Instant::now());
         self.needs_successes.store(machine.needs_successes(), Relaxed);
         drop(machine);
         self.announce();
@@ -118,7 +122,7 @@ impl Circuit {
 
 /// A call's right to go through a breaker. It moves from the future into the body.
 pub struct Permit {
-    circuit: Lease<Circuit>,
+    circuit: StateRef<Circuit>,
     // The ticket's fields lie flat, which saves a word in every response.
     number: u64,
     is_trial: bool,
@@ -127,8 +131,8 @@ pub struct Permit {
 }
 
 impl Permit {
-    fn ticket(&self) -> Ticket {
-        Ticket { number: self.number, is_trial: self.is_trial }
+    fn call(&self) -> CallId {
+        CallId { number: self.number, is_trial: self.is_trial }
     }
 
     fn outcome(&self, end: End, config: &BreakerConfig) -> Outcome {
@@ -156,14 +160,14 @@ impl Permit {
 }
 
 impl Observer for Permit {
-    #[inline(always)]
+    #[inline]
     fn output(&mut self) {
         if self.is_trial {
-            self.circuit.machine.lock().release(self.ticket());
+            self.circuit.machine.lock().release(self.call());
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn end(self, end: End) {
         let changes_nothing = matches!(end, End::Success | End::Abandoned)
             && !self.circuit.needs_successes.load(Relaxed);
@@ -175,6 +179,6 @@ impl Observer for Permit {
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").field("ticket", &self.ticket()).finish_non_exhaustive()
+        f.debug_struct("Permit").field("ticket", &self.call()).finish_non_exhaustive()
     }
 }

@@ -1,13 +1,11 @@
 use std::time::Duration;
 
+use backstop_core::Reason;
 #[cfg(feature = "serde")]
-use backstop_core::kit::duration;
-use backstop_core::{ConfigError, Gates};
-
-use crate::BreakerLayer;
+use backstop_core::config::duration;
 
 backstop_core::config! {
-    /// The settings of a [`BreakerLayer`].
+    /// The settings of a [`BreakerLayer`](crate::BreakerLayer).
     pub struct BreakerConfig {
         /// With `false`, failures never open the circuit; an operator still can. Default: `true`.
         enabled: bool = true,
@@ -18,13 +16,15 @@ backstop_core::config! {
         /// The calls that `failure_rate` is taken over. Default: 100.
         rate_window: u32 = 100,
         /// The first pause, which doubles after each failed trial. Default: 500 ms.
-        open_for: Duration ["duration::required"] = Duration::from_millis(500),
-        /// The most that the pause grows to. Default: 30 s.
-        max_open_for: Duration ["duration::required"] = Duration::from_secs(30),
+        open_for: Option<Duration> ["duration::optional"] = None,
+        /// The most that the pause grows to. Default: 30 s, and if `open_for` is not set either,
+        /// 900 ms in an outage's first 10 s and 5 s where no other endpoint is usable.
+        max_open_for: Option<Duration> ["duration::optional"] = None,
         /// The first pause when the endpoint's own key is refused or has no credit. Default: 30 s.
-        park_for: Duration ["duration::required"] = Duration::from_secs(30),
-        /// The most that this pause grows to. Default: 10 min.
-        max_park_for: Duration ["duration::required"] = Duration::from_secs(600),
+        park_for: Option<Duration> ["duration::optional"] = None,
+        /// The most that this pause grows to. Default: 10 min, and if `park_for` is not set either,
+        /// 5 s where no other endpoint is usable.
+        max_park_for: Option<Duration> ["duration::optional"] = None,
         /// The successful trials that close the circuit. Default: 1.
         success_threshold: u32 = 1,
         /// The trials that may wait for their first output at once. Default: 1.
@@ -36,35 +36,23 @@ backstop_core::config! {
     }
 }
 
+/// How long a circuit stays open for one reason.
+pub(crate) struct Pauses {
+    pub(crate) first: Duration,
+    pub(crate) most: Duration,
+    /// Whether the user has set neither, so that the breaker may cut a pause short.
+    pub(crate) are_defaults: bool,
+}
+
 impl BreakerConfig {
-    /// Checks the settings, and makes a layer with a circuit for each origin.
-    ///
-    /// A first pause longer than its maximum raises the maximum.
-    pub fn build(self) -> Result<BreakerLayer, ConfigError> {
-        let counts = [
-            ("failure_threshold", self.failure_threshold),
-            ("rate_window", self.rate_window),
-            ("success_threshold", self.success_threshold),
-            ("trials", self.trials),
-        ];
-        for (name, count) in counts {
-            ConfigError::ensure(
-                (1..=1_000_000).contains(&count),
-                name,
-                "must be from 1 to 1,000,000",
-            )?;
-        }
-        let pauses = [
-            ("open_for", self.open_for),
-            ("max_open_for", self.max_open_for),
-            ("park_for", self.park_for),
-            ("max_park_for", self.max_park_for),
-        ];
-        for (name, pause) in pauses {
-            ConfigError::ensure(!pause.is_zero(), name, "must be above zero")?;
-        }
-        let is_share = self.failure_rate.is_none_or(|rate| rate > 0.0 && rate <= 1.0);
-        ConfigError::ensure(is_share, "failure_rate", "must be above 0 and at most 1")?;
-        Ok(BreakerLayer::new(self.into(), Gates::per_origin()))
+    pub(crate) fn pauses(&self, reason: Reason) -> Pauses {
+        let (first, most, default_millis) = match reason {
+            Reason::Parked => (self.park_for, self.max_park_for, [30_000, 600_000]),
+            _ => (self.open_for, self.max_open_for, [500, 30_000]),
+        };
+        let [default_first, default_most] = default_millis.map(Duration::from_millis);
+        let are_defaults = first.or(most).is_none();
+        let most = most.unwrap_or(default_most);
+        Pauses { first: first.unwrap_or(default_first.min(most)), most, are_defaults }
     }
 }

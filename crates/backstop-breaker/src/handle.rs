@@ -2,17 +2,20 @@ use std::sync::Arc;
 
 use backstop_core::{
     Change, CircuitState, Gate, Reason,
-    kit::{Lease, Table},
+    state::{StateRef, StateTable},
 };
 use http::Uri;
-use tokio::sync::{Notify, broadcast};
+use tokio::{
+    sync::{Notify, broadcast},
+    time::Instant,
+};
 
 use crate::circuit::Circuit;
 
 /// Reaches the circuits of a [`BreakerLayer`](crate::BreakerLayer).
 #[derive(Clone, Debug)]
 pub struct BreakerHandle {
-    pub(crate) circuits: Table<Circuit>,
+    pub(crate) circuits: StateTable<Circuit>,
     pub(crate) opened: Arc<Notify>,
 }
 
@@ -30,7 +33,7 @@ impl BreakerHandle {
 
 /// Reads and controls one circuit.
 #[derive(Clone, Debug)]
-pub struct CircuitHandle(Lease<Circuit>);
+pub struct CircuitHandle(StateRef<Circuit>);
 
 /// A circuit's state and counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,12 +65,17 @@ impl CircuitHandle {
         let machine = self.0.machine.lock();
         CircuitStats {
             state: self.gate().circuit(),
-            calls: self.0.next_ticket() - machine.refused,
+            calls: self.0.next_call() - machine.refused,
             failures: machine.failures,
             failures_in_a_row: machine.failures_in_a_row(),
             refused: machine.refused,
             openings: machine.openings,
         }
+    }
+
+    /// Whether it is closed, or would let a request that has nowhere else to go make a trial.
+    pub fn takes_last_resort(&self) -> bool {
+        self.0.machine.lock().takes_last_resort(Instant::now())
     }
 
     /// Follows its changes: [`Change::Shut`] when it opens and [`Change::Lifted`] when it closes.
@@ -83,7 +91,7 @@ impl CircuitHandle {
 
     /// Closes it, and forgets its failures and the calls in flight.
     pub fn reset(&self) {
-        self.0.machine.lock().reset(self.0.next_ticket());
+        self.0.machine.lock().reset(self.0.next_call());
         self.gate().lift(Reason::ForcedOpen);
     }
 }

@@ -3,11 +3,14 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use backstop_core::{
-    BoxError, Error, Gates,
-    kit::{Call, Observed, ObservedBody, ResponseBody, Table},
+    BoxError, ConfigError, Error, Gates, RequestContext, ResponseBody,
+    observe::{Observed, ObservedBody},
+    service::Call,
+    state::StateTable,
 };
 use http::{Request, Response};
 use tokio::sync::{Notify, futures::OwnedNotified};
@@ -18,6 +21,39 @@ use crate::{
     BreakerConfig, BreakerHandle,
     circuit::{Circuit, Permit},
 };
+
+impl BreakerConfig {
+    /// Checks the settings, and makes a layer with a circuit for each origin.
+    ///
+    /// A first pause longer than its maximum raises the maximum.
+    pub fn build(self) -> Result<BreakerLayer, ConfigError> {
+        let counts = [
+            ("failure_threshold", self.failure_threshold),
+            ("rate_window", self.rate_window),
+            ("success_threshold", self.success_threshold),
+            ("trials", self.trials),
+        ];
+        for (name, count) in counts {
+            ConfigError::ensure(
+                (1..=1_000_000).contains(&count),
+                name,
+                "must be from 1 to 1,000,000",
+            )?;
+        }
+        let pauses = [
+            ("open_for", self.open_for),
+            ("max_open_for", self.max_open_for),
+            ("park_for", self.park_for),
+            ("max_park_for", self.max_park_for),
+        ];
+        for (name, pause) in pauses {
+            ConfigError::ensure(pause != Some(Duration::ZERO), name, "must be above zero")?;
+        }
+        let is_share = self.failure_rate.is_none_or(|rate| rate > 0.0 && rate <= 1.0);
+        ConfigError::ensure(is_share, "failure_rate", "must be above 0 and at most 1")?;
+        Ok(BreakerLayer::new(self.into(), Gates::per_origin()))
+    }
+}
 
 /// The body of a response from [`Breaker`].
 pub type BreakerBody<B> = ObservedBody<B, Permit>;
@@ -31,7 +67,7 @@ pub type BreakerFuture<S, B> = Observed<Call<S, Request<B>>, Permit>;
 #[derive(Clone, Debug)]
 pub struct BreakerLayer {
     config: Arc<BreakerConfig>,
-    circuits: Table<Circuit>,
+    circuits: StateTable<Circuit>,
     opened: Arc<Notify>,
 }
 
@@ -47,8 +83,7 @@ impl BreakerLayer {
         BreakerConfig::default()
     }
 
-    /// A layer with the same settings and new circuits, which write to `gates`. Inside failover,
-    /// give it the endpoint's gate.
+    /// A layer with the same settings and new circuits, which write to `gates`.
     #[must_use]
     pub fn gates(&self, gates: impl Into<Gates>) -> Self {
         Self::new(self.config.clone(), gates.into())
@@ -68,9 +103,9 @@ impl BreakerLayer {
         Self { config: self.config.clone(), circuits, opened }
     }
 
-    pub(crate) fn new(config: Arc<BreakerConfig>, gates: Gates) -> Self {
+    fn new(config: Arc<BreakerConfig>, gates: Gates) -> Self {
         let (is_bound, opened) = (gates.single().is_some(), Arc::new(Notify::new()));
-        let circuits = Table::new(gates, {
+        let circuits = StateTable::new(gates, {
             let (config, opened) = (config.clone(), opened.clone());
             move |gate| Circuit::new(config.clone(), gate, is_bound, opened.clone())
         });
@@ -99,13 +134,13 @@ impl<S> Layer<S> for BreakerLayer {
 pub struct Breaker<S> {
     inner: S,
     is_inner_ready: bool,
-    circuits: Table<Circuit>,
+    circuits: StateTable<Circuit>,
     opened: Arc<Notify>,
     wake: Option<Pin<Box<OwnedNotified>>>,
 }
 
 impl<S: Clone> Clone for Breaker<S> {
-    #[inline(always)]
+    #[inline]
     fn clone(&self) -> Self {
         let (circuits, opened) = (self.circuits.clone(), self.opened.clone());
         Self { inner: self.inner.clone(), is_inner_ready: false, circuits, opened, wake: None }
@@ -142,15 +177,16 @@ where
     type Error = Error;
     type Future = BreakerFuture<S, B>;
 
-    #[inline(always)]
+    #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         self.is_inner_ready = self.inner.poll_ready(cx).map_err(Error::wrap)?.is_ready();
         if self.is_inner_ready { Poll::Ready(Ok(())) } else { self.poll_all_open(cx).map(Ok) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let admission = Circuit::admit(self.circuits.lease(request.uri()), request.extensions());
+        let admission =
+            Circuit::admit(self.circuits.for_request(&request), RequestContext::of(&request));
         if self.is_inner_ready
             && let Ok(permit) = admission
         {

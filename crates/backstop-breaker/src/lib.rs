@@ -33,7 +33,7 @@ mod layer;
 mod machine;
 mod runs;
 
+pub use circuit::Permit;
 pub use config::BreakerConfig;
 pub use handle::{BreakerHandle, CircuitHandle, CircuitStats};
 pub use layer::{Breaker, BreakerBody, BreakerFuture, BreakerLayer};
-pub use machine::LAST_RESORT;

@@ -3,17 +3,17 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use backstop_core::{Class, Error, ErrorKind, Gate, Reason, Verdict, kit};
+use backstop_core::{Class, Error, ErrorKind, Gate, Reason, Verdict, state::FailureWindow, time};
 use tokio::time::Instant;
 
-use crate::{BreakerConfig, runs::Runs};
+use crate::{BreakerConfig, config::Pauses, runs::Runs};
 
 /// Most outages are over within this, so trials come often and requests may wait for them.
 const YOUNG: Duration = Duration::from_secs(10);
 const YOUNG_PAUSE: Duration = Duration::from_millis(900);
 
-/// With nowhere else to go, a trial is let through this often, however long the pause.
-pub const LAST_RESORT: Duration = Duration::from_secs(5);
+/// With nowhere else to go, a trial is let through this often, unless the user has set the pauses.
+const LAST_RESORT: Duration = Duration::from_secs(5);
 
 /// A trial that has kept this many requests out no longer holds its slot, once it is old enough
 /// that they were not one burst.
@@ -41,7 +41,7 @@ pub(crate) enum Outcome {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Ticket {
+pub(crate) struct CallId {
     pub(crate) number: u64,
     pub(crate) is_trial: bool,
 }
@@ -51,9 +51,8 @@ pub(crate) struct Machine {
     pub(crate) config: Arc<BreakerConfig>,
     gate: Gate,
     runs: Runs,
-    /// The latest results, if there is a `failure_rate`; `true` for a failure.
-    window: VecDeque<bool>,
-    window_failures: u32,
+    /// Empty unless there is a `failure_rate`.
+    window: FailureWindow,
     outage: Option<Outage>,
     /// The first ticket issued since the state last changed.
     epoch: u64,
@@ -89,6 +88,14 @@ impl Outage {
         }
     }
 
+    /// When a request with nowhere else to go may make a trial, in a pause that lasts `until`.
+    fn last_resort_due(&self, until: Instant, config: &BreakerConfig) -> Instant {
+        match config.pauses(self.reason).are_defaults {
+            true => until.min(self.last_tried + LAST_RESORT),
+            false => until,
+        }
+    }
+
     fn is_young(&self, now: Instant) -> bool {
         self.reason == Reason::CircuitOpen && now < self.began + YOUNG
     }
@@ -100,8 +107,7 @@ impl Machine {
             config,
             gate,
             runs: Runs::default(),
-            window: VecDeque::new(),
-            window_failures: 0,
+            window: FailureWindow::default(),
             outage: None,
             epoch: 0,
             failures: 0,
@@ -135,7 +141,7 @@ impl Machine {
         is_new: bool,
         is_last_resort: bool,
         now: Instant,
-    ) -> Result<Ticket, Error> {
+    ) -> Result<CallId, Error> {
         let admission = self.decide(number, is_new, is_last_resort, now);
         self.refused += u64::from(admission.is_err());
         admission
@@ -147,7 +153,7 @@ impl Machine {
         is_new: bool,
         is_last_resort: bool,
         now: Instant,
-    ) -> Result<Ticket, Error> {
+    ) -> Result<CallId, Error> {
         for (reason, kind) in
             [(Reason::Drained, ErrorKind::NoEndpoint), (Reason::ForcedOpen, ErrorKind::CircuitOpen)]
         {
@@ -157,11 +163,9 @@ impl Machine {
         }
         let until = self.follow_gate(now);
         let (Some(until), Some(outage)) = (until, &mut self.outage) else {
-            return Ok(Ticket { number, is_trial: false });
+            return Ok(CallId { number, is_trial: false });
         };
-        let forced = is_last_resort
-            .then(|| kit::after(outage.last_tried, LAST_RESORT.max(self.config.open_for)));
-        let due = forced.map_or(until, |forced| forced.min(until));
+        let due = if is_last_resort { outage.last_resort_due(until, &self.config) } else { until };
         if now < due {
             return Err(refusal(outage.is_young(now) || !outage.trials.is_empty(), due - now));
         }
@@ -170,7 +174,9 @@ impl Machine {
         }
         if outage.trials.len() >= self.config.trials as usize {
             let is_overtaken = outage.passes >= PASSES && now >= outage.last_tried + MIN_TRIAL;
-            if !is_overtaken && forced.is_none_or(|forced| now < forced) {
+            let patience = LAST_RESORT.max(self.config.pauses(Reason::CircuitOpen).first);
+            let is_stuck = is_last_resort && now >= time::after(outage.last_tried, patience);
+            if !is_overtaken && !is_stuck {
                 outage.passes = outage.passes.saturating_add(is_new.into());
                 return Err(refusal(true, TRIAL_WAIT));
             }
@@ -179,23 +185,29 @@ impl Machine {
         outage.trials.push_back(number);
         (outage.last_tried, outage.passes) = (now, 0);
         tracing::debug!(endpoint = &**self.gate.name(), "letting a trial through");
-        Ok(Ticket { number, is_trial: true })
+        Ok(CallId { number, is_trial: true })
+    }
+
+    /// Whether no pause of its own would keep out a request that has nowhere else to go.
+    pub(crate) fn takes_last_resort(&mut self, now: Instant) -> bool {
+        let pause = self.follow_gate(now).zip(self.outage.as_ref());
+        pause.is_none_or(|(until, outage)| outage.last_resort_due(until, &self.config) <= now)
     }
 
     /// Frees a trial's slot.
-    pub(crate) fn release(&mut self, ticket: Ticket) {
+    pub(crate) fn release(&mut self, call: CallId) {
         if let Some(outage) = &mut self.outage {
-            outage.trials.retain(|&trial| trial != ticket.number);
+            outage.trials.retain(|&trial| trial != call.number);
         }
     }
 
     /// `next` is the first ticket that has yet to be issued.
-    pub(crate) fn record(&mut self, ticket: Ticket, outcome: Outcome, next: u64, now: Instant) {
+    pub(crate) fn record(&mut self, call: CallId, outcome: Outcome, next: u64, now: Instant) {
         self.failures += u64::from(matches!(outcome, Outcome::Failure | Outcome::BadAccount));
         self.follow_gate(now);
-        self.release(ticket);
-        if ticket.number < self.epoch
-            || ticket.is_trial != self.outage.is_some()
+        self.release(call);
+        if call.number < self.epoch
+            || call.is_trial != self.outage.is_some()
             || !self.config.enabled
         {
             return;
@@ -212,14 +224,14 @@ impl Machine {
                 }
             }
             (Outcome::Success, None) => {
-                self.runs.forget_before(ticket.number);
+                self.runs.forget_before(call.number);
                 self.note_rate(false);
             }
             // It stays a gap, so failures on either side of it are not in a row.
             (Outcome::Abandoned, None) => _ = self.note_rate(false),
             (Outcome::Failure | Outcome::Declined | Outcome::Neutral, None) => {
                 let failed = outcome == Outcome::Failure;
-                let in_a_row = self.runs.add(ticket.number, failed);
+                let in_a_row = self.runs.add(call.number, failed);
                 if failed && self.note_rate(true) || in_a_row >= self.config.failure_threshold {
                     self.open(Reason::CircuitOpen, next, now);
                 }
@@ -236,29 +248,22 @@ impl Machine {
     /// Returns whether the failure rate is reached.
     fn note_rate(&mut self, failed: bool) -> bool {
         let Some(rate) = self.config.failure_rate else { return false };
-        self.window.push_back(failed);
-        self.window_failures += u32::from(failed);
-        if self.window.len() > self.config.rate_window as usize {
-            self.window_failures -= u32::from(self.window.pop_front() == Some(true));
-        }
-        f64::from(self.window_failures) / f64::from(self.config.rate_window) >= rate
+        self.window.add(failed, self.config.rate_window as usize);
+        self.window.failures() as f64 / f64::from(self.config.rate_window) >= rate
     }
 
     fn open(&mut self, reason: Reason, next: u64, now: Instant) {
-        let (first, most) = match reason {
-            Reason::Parked => (self.config.park_for, self.config.max_park_for),
-            _ => (self.config.open_for, self.config.max_open_for),
-        };
+        let Pauses { first, most, are_defaults } = self.config.pauses(reason);
         let before = self.outage.take();
         let mut outage =
             Outage::new(reason, before.as_ref().map_or(now, |before| before.began), now, first);
-        let most = if outage.is_young(now) { most.min(YOUNG_PAUSE) } else { most };
+        let most = if are_defaults && outage.is_young(now) { YOUNG_PAUSE } else { most };
         if let Some(before) = before.as_ref().filter(|before| before.reason == reason) {
-            outage.pause = kit::doubled(before.pause, 1, most).max(first);
+            outage.pause = time::doubled(before.pause, 1, most).max(first);
         }
         let endpoint = &**self.gate.name();
         tracing::warn!(endpoint, pause = ?outage.pause, "the circuit opened: {reason}");
-        self.gate.shut(reason, kit::after(now, outage.pause));
+        self.gate.shut(reason, time::after(now, outage.pause));
         if let Some(before) = before.filter(|before| before.reason != reason) {
             self.gate.lift(before.reason);
         }
@@ -274,8 +279,7 @@ impl Machine {
     }
 
     fn forget_rate(&mut self) {
-        self.window.clear();
-        self.window_failures = 0;
+        self.window = FailureWindow::default();
     }
 
     /// Takes over what others have written to the gate, and returns when the next trial is due.

@@ -24,16 +24,16 @@ struct Run {
 
 impl Runs {
     /// Records a failed or neutral call, and returns the failures in its run.
-    pub(crate) fn add(&mut self, ticket: u64, failed: bool) -> u32 {
-        if ticket < self.floor {
+    pub(crate) fn add(&mut self, call: u64, failed: bool) -> u32 {
+        if call < self.floor {
             return 0;
         }
-        let (mut start, mut run) = (ticket, Run { end: ticket + 1, failures: failed.into() });
+        let (mut start, mut run) = (call, Run { end: call + 1, failures: failed.into() });
         if let Some(next) = self.runs.remove(&run.end) {
             run = Run { end: next.end, failures: run.failures.saturating_add(next.failures) };
         }
         if let Some((&earlier, before)) =
-            self.runs.range(..ticket).next_back().filter(|(_, before)| before.end == ticket)
+            self.runs.range(..call).next_back().filter(|(_, before)| before.end == call)
         {
             (start, run.failures) = (earlier, run.failures.saturating_add(before.failures));
         }
@@ -44,10 +44,10 @@ impl Runs {
         run.failures
     }
 
-    /// Forgets the calls sent before `ticket`: a later one has succeeded, or the state has changed.
-    pub(crate) fn forget_before(&mut self, ticket: u64) {
-        self.floor = self.floor.max(ticket);
-        while let Some(oldest) = self.runs.first_entry().filter(|run| *run.key() < ticket) {
+    /// Forgets the calls sent before `call`: a later one has succeeded, or the state has changed.
+    pub(crate) fn forget_before(&mut self, call: u64) {
+        self.floor = self.floor.max(call);
+        while let Some(oldest) = self.runs.first_entry().filter(|run| *run.key() < call) {
             oldest.remove();
         }
     }

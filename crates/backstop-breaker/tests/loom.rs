@@ -14,7 +14,7 @@ use std::{
 
 use backstop_breaker::BreakerLayer;
 use backstop_core::{
-    Availability, Budget, CircuitState, Doubt, Gate, Partition, Reason, kit::Queue,
+    Availability, Budget, CircuitState, Doubt, Gate, Partition, Reason, queue::Queue,
 };
 use http::{Request, Response, StatusCode};
 use loom::thread;

@@ -13,11 +13,11 @@ use crate::BoxError;
 /// client, a `service_fn`, or a stack of layers around either.
 ///
 /// ```
-/// use backstop_core::{Error, HttpService, kit};
+/// use backstop_core::{Error, HttpService, service::Call};
 /// use http::{Request, StatusCode};
 ///
 /// async fn status<B>(client: impl HttpService<B>, request: Request<B>) -> Result<StatusCode, Error> {
-///     Ok(kit::Call::when_ready(client, request).await?.status())
+///     Ok(Call::when_ready(client, request).await?.status())
 /// }
 /// ```
 // Keep it out of the bounds of a layer's `Service` impl: nested in a hand-made stack, it takes the

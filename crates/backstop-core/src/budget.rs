@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use crate::{
     ConfigError,
-    kit::sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 /// Balances are kept in thousandths of a resend.

@@ -1,4 +1,10 @@
+//! Declares and checks a layer's settings.
+
 use std::{borrow::Cow, fmt};
+
+/// Serde helpers for settings: durations are written as `"500ms"` or `"1m 30s"`.
+#[cfg(feature = "serde")]
+pub use jiff::fmt::serde::unsigned_duration::friendly::compact as duration;
 
 /// A setting that makes no sense.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,10 +3,10 @@ use std::{fmt, sync::Arc, time::Duration};
 use http::{Response, StatusCode};
 use tokio::time::Instant;
 
-use crate::{
-    Class, Error, ErrorKind, Verdict,
-    kit::{Outlook, after},
-};
+use crate::{Class, Error, ErrorKind, Verdict, time::after};
+
+/// Whether to send a request again: the verdict to resend it by, or why not.
+pub type Outlook = Result<Verdict, Stop>;
 
 /// The log of one request's attempts.
 ///
@@ -34,7 +34,7 @@ pub enum Stop {
     BudgetSpent,
     /// The request may have had an effect, and is not marked [`Replayable`](crate::Replayable).
     NotReplayable,
-    /// The body was not kept, since it is over the cap or has trailers.
+    /// The body was not kept, since it is over the cap or of a type that cannot be recorded.
     BodyNotKept,
     /// The wait would outlast the deadline or `max_wait`.
     WaitTooLong,
@@ -51,7 +51,7 @@ impl fmt::Display for Stop {
                  if it is harmless, mark it `Replayable` or set `replayable(true)`"
             }
             Self::BodyNotKept => {
-                "not replayable, since its body is over `max_resend_body` or has trailers"
+                "not replayable, since its body is over `max_resend_body`, or is a stream that is no `RequestBody`"
             }
             Self::WaitTooLong => "the wait would be too long",
         })

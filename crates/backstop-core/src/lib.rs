@@ -15,28 +15,48 @@
 //! assert_eq!(verdict.wait(), Some(Duration::from_secs(7)));
 //! # Ok::<_, http::Error>(())
 //! ```
+//!
+//! The modules are for writing a layer. [`context`] has an example of one.
+
+pub mod attempts;
+pub mod body;
+pub mod config;
+pub mod context;
+pub mod counter;
+pub mod credentials;
+pub mod headers;
+pub mod observe;
+pub mod origin;
+pub mod queue;
+pub mod rate_limit;
+pub mod resend;
+pub mod service;
+pub mod state;
+pub mod sync;
+pub mod time;
 
 mod bounds;
 mod budget;
-mod config;
 mod error;
+mod extensions;
 mod gate;
-pub mod kit;
 mod ledger;
-mod marks;
 mod progress;
-mod resend;
 mod route;
 mod transport;
 mod verdict;
 
-pub use bounds::HttpService;
+pub use body::RequestBody;
+pub use bounds::{HttpService, ResponseBody};
 pub use budget::Budget;
 pub use config::ConfigError;
+pub use context::RequestContext;
 pub use error::{BoxError, Error, ErrorKind};
+pub use extensions::{
+    CallKind, Deadline, Partition, Replayable, SERVED_BY, Upload, Weight, served_by,
+};
 pub use gate::{Availability, Change, CircuitState, Doubt, Gate, Gates, Reason};
 pub use ledger::{Attempt, Ledger, Stop};
-pub use marks::{CallKind, Deadline, Partition, Replayable, SERVED_BY, Upload, Weight, served_by};
 pub use progress::Progress;
 pub use resend::{Cloned, Collected, Resend};
 pub use route::Route;

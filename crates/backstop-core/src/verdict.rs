@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, Response, StatusCode};
 
-use crate::{Error, kit::stated_wait};
+use crate::{Error, rate_limit::stated_wait};
 
 /// What a call's result means for the request and for the endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,9 +1,7 @@
 //! Tells what a request's URI names: the pool, some of its endpoints, or something else.
 
-use backstop_core::{ConfigError, kit::path_under};
+use backstop_core::{ConfigError, origin::path_under};
 use http::Uri;
-
-use crate::target::parse_url;
 
 /// The absolute URLs that stand for the pool as a whole.
 #[derive(Debug, Default)]
@@ -27,4 +25,25 @@ impl Aliases {
         let under_alias = self.urls.iter().find_map(|alias| path_under(alias, uri));
         under_alias.or(self.takes_any_origin.then(|| uri.path()))
     }
+}
+
+/// The errors never quote the URL, which may hold a key.
+pub(crate) fn parse_url(setting: &'static str, url: &str) -> Result<Uri, ConfigError> {
+    let url: Uri = url
+        .trim()
+        .parse()
+        .map_err(|error| ConfigError::new(setting, format!("is not a URL: {error}")))?;
+    let authority = url.authority().filter(|_| matches!(url.scheme_str(), Some("http" | "https")));
+    let authority =
+        authority.ok_or(ConfigError::new(setting, "must start with http:// or https://"))?;
+    ConfigError::ensure(
+        !authority.as_str().contains('@'),
+        setting,
+        "must not hold a user or password; give a key",
+    )?;
+    ConfigError::ensure(!authority.host().is_empty(), setting, "has no host")?;
+    let has_no_port = authority.as_str() == authority.host();
+    let has_good_port = has_no_port || authority.port_u16().is_some_and(|port| port > 0);
+    ConfigError::ensure(has_good_port, setting, "has a bad port")?;
+    Ok(url)
 }

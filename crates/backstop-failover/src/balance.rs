@@ -2,8 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use backstop_core::kit;
-use parking_lot::Mutex;
+use backstop_core::sync::Mutex;
 use tokio::time::Instant;
 
 /// How endpoints of equal priority share the load.
@@ -21,7 +20,7 @@ pub enum Balance {
 
 /// Deals turns in exact proportion to weights, and spreads each member's turns out.
 #[derive(Debug)]
-pub(crate) struct Rota {
+pub(crate) struct WeightedRoundRobin {
     /// The running totals of the weights.
     bounds: Vec<u64>,
     stride: u64,
@@ -30,7 +29,7 @@ pub(crate) struct Rota {
     turns: [AtomicU64; 2],
 }
 
-impl Rota {
+impl WeightedRoundRobin {
     pub(crate) fn new(weights: impl Iterator<Item = u32>) -> Self {
         let mut total = 0;
         let bounds: Vec<_> = weights
@@ -72,7 +71,7 @@ const MAX_BENCH_DOUBLINGS: u32 = 7;
 
 /// What least-loaded balancing knows of one endpoint.
 #[derive(Debug)]
-pub(crate) struct Load {
+pub(crate) struct LoadEstimate {
     weight: f64,
     epoch: Instant,
     state: Mutex<LoadState>,
@@ -90,7 +89,7 @@ struct LoadState {
     benched_for: u32,
 }
 
-impl Load {
+impl LoadEstimate {
     pub(crate) fn new(weight: u32) -> Self {
         Self { weight: weight.into(), epoch: Instant::now(), state: Mutex::default() }
     }
@@ -118,7 +117,7 @@ impl Load {
     }
 
     fn stamp(&self) -> Stamp {
-        Stamp(kit::now().saturating_duration_since(self.epoch).as_micros() as u32)
+        Stamp(Instant::now().saturating_duration_since(self.epoch).as_micros() as u32)
     }
 
     pub(crate) fn begin(&self) -> Stamp {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use backstop_core::kit::CREDENTIAL_HEADERS;
+use backstop_core::credentials::CREDENTIAL_HEADERS;
 use http::{HeaderName, HeaderValue};
 
 /// The headers and query parameters that any of a pool's endpoints takes a credential in.

@@ -1,18 +1,12 @@
 use std::{fmt, sync::Arc};
 
-use backstop_core::{ConfigError, Gate, kit::CREDENTIAL_HEADERS};
+use backstop_core::{ConfigError, Gate, credentials::CREDENTIAL_HEADERS};
 use http::{HeaderName, HeaderValue, Uri, header};
 
 use crate::target::Target;
 
 /// These are kept as secret as a key, but are none: the caller may still have to bring one.
-const NOT_KEYS: [&str; 5] = [
-    "proxy-authorization",
-    "openai-organization",
-    "openai-project",
-    "anthropic-workspace-id",
-    "x-goog-user-project",
-];
+const NOT_KEYS: [&str; 2] = ["proxy-authorization", "x-goog-user-project"];
 
 /// One place that requests can go: a name, a base URL, and the credentials for it.
 ///
@@ -58,6 +52,17 @@ impl Endpoint {
     pub fn credential_parameter(self, name: impl Into<String>) -> Self {
         self.edit("credential_parameter", |target| {
             target.credential_parameters.push(name.into());
+            Ok(())
+        })
+    }
+
+    /// Says that this header names an account. A caller's is removed as its `Authorization` is,
+    /// and the endpoint's own is kept secret, though it does not count as a key.
+    pub fn account_header(self, name: HeaderName) -> Self {
+        self.edit("account_header", |target| {
+            let own = target.headers.iter_mut().filter(|(known, _)| *known == name);
+            own.for_each(|(_, value)| value.set_sensitive(true));
+            target.account_headers.push(name);
             Ok(())
         })
     }
@@ -166,7 +171,7 @@ impl Endpoint {
             ConfigError::ensure(!is_framing, setting, "must not set the length of a body")?;
             let is_secret = is_credential || CREDENTIAL_HEADERS.contains(&name);
             ConfigError::ensure(!(is_secret && value.is_empty()), setting, "is empty")?;
-            value.set_sensitive(is_secret);
+            value.set_sensitive(is_secret || target.account_headers.contains(&name));
             target.has_credential |=
                 is_credential || is_secret && !NOT_KEYS.contains(&name.as_str());
             target.headers.retain(|(known, _)| *known != name);

@@ -7,34 +7,28 @@ use std::{
     time::Duration,
 };
 
-use backstop_core::{
-    CallKind,
-    kit::{self, Place, Sent},
-};
+use backstop_core::{CallKind, attempts::AttemptStart, queue::QueueSlot, time};
 use tokio::time::{Instant, timeout_at};
 
 use crate::pool::Pool;
 
 pub(crate) struct Flight<F> {
     pub(crate) index: usize,
-    pub(crate) sent: Sent,
+    pub(crate) sent: AttemptStart,
     pub(crate) future: Pin<Box<F>>,
-    /// The attempts before it, and the endpoints still untried when it left.
-    pub(crate) made: u32,
-    pub(crate) untried: u32,
     /// The endpoint's patience when it left, while it may still start a hedge.
     pub(crate) patience: Option<Duration>,
 }
 
 /// An attempt that has ended.
-pub(crate) struct Landing<T> {
+pub(crate) struct EndedAttempt<T> {
     pub(crate) index: usize,
-    pub(crate) sent: Sent,
+    pub(crate) sent: AttemptStart,
     pub(crate) result: T,
 }
 
 pub(crate) enum Event<T> {
-    Landed(Landing<T>),
+    Landed(EndedAttempt<T>),
     Overdue,
 }
 
@@ -48,7 +42,7 @@ impl<F> Flight<F> {
     /// As in the health layer, patience that has grown since the call left applies too.
     fn overdue_at(&self, pool: &Pool, kind: CallKind) -> Option<Instant> {
         let patience = self.patience?.max(pool.members[self.index].gate.patience(kind)?);
-        Some(kit::after(self.sent.started(), patience))
+        Some(time::after(self.sent.started(), patience))
     }
 }
 
@@ -57,12 +51,12 @@ impl<F: Future> Flights<F> {
     pub(crate) async fn next(
         &mut self,
         pool: &Pool,
-        place: &mut Option<Place>,
+        place: &mut Option<QueueSlot>,
     ) -> Event<F::Output> {
         loop {
             let due = self.all.iter().filter_map(|flight| flight.overdue_at(pool, self.kind)).min();
             let landing = poll_fn(|cx| {
-                let landed = self.poll_landing(pool, cx);
+                let landed = self.poll_landing(cx);
                 place.take_if(|_| landed.is_pending());
                 landed
             });
@@ -85,13 +79,11 @@ impl<F: Future> Flights<F> {
         }
     }
 
-    fn poll_landing(&mut self, pool: &Pool, cx: &mut Context<'_>) -> Poll<Event<F::Output>> {
+    fn poll_landing(&mut self, cx: &mut Context<'_>) -> Poll<Event<F::Output>> {
         for (position, flight) in self.all.iter_mut().enumerate() {
-            let _entered =
-                pool.attempt_scope(flight.made, flight.untried, self.is_harmless).enter();
             if let Poll::Ready(result) = flight.future.as_mut().poll(cx) {
                 let Flight { index, sent, .. } = self.all.remove(position);
-                return Poll::Ready(Event::Landed(Landing { index, sent, result }));
+                return Poll::Ready(Event::Landed(EndedAttempt { index, sent, result }));
             }
         }
         Poll::Pending

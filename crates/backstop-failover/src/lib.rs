@@ -28,10 +28,13 @@
 
 mod address;
 mod balance;
+mod config;
 mod credentials;
 mod endpoint;
+mod endpoint_attempts;
 mod flights;
 mod future;
+mod hop_by_hop;
 mod layer;
 mod member;
 mod pool;
@@ -39,12 +42,15 @@ mod refusal;
 mod rewrite;
 mod run;
 mod service;
-mod standings;
+mod services;
 mod target;
 
 pub use balance::Balance;
+pub use config::FailoverConfig;
 pub use endpoint::Endpoint;
-pub use future::{FailoverBody, FailoverFuture};
-pub use layer::{Bare, FailoverConfig, FailoverLayer, PerEndpoint};
+pub use future::FailoverFuture;
+pub use hop_by_hop::remove_hop_by_hop;
+pub use layer::{Bare, FailoverLayer, PerEndpoint};
+pub use member::{FailoverBody, InFlightCall};
 pub use rewrite::{Rewrite, RewriteFuture, RewriteLayer};
 pub use service::Failover;

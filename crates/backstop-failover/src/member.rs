@@ -3,14 +3,15 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use backstop_core::{
-    Class, Gate, SERVED_BY,
-    kit::{End, Observer},
+    Class, Error, Gate, SERVED_BY,
+    body::ReadAhead,
+    observe::{End, ObservedBody, Observer},
+    sync::Mutex,
 };
 use http::{HeaderValue, Response};
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::balance::{Load, Stamp};
+use crate::balance::{LoadEstimate, Stamp};
 
 /// No canary goes to a degraded endpoint this soon after a bad call.
 const CANARY_PAUSE: Duration = Duration::from_millis(500);
@@ -22,7 +23,7 @@ const CANARY_PASSES: u32 = 50;
 pub(crate) struct Member {
     pub(crate) gate: Gate,
     /// Only under least-loaded balancing.
-    pub(crate) load: Option<Load>,
+    pub(crate) load: Option<LoadEstimate>,
     header: Option<HeaderValue>,
     canaries: Mutex<Canaries>,
 }
@@ -36,7 +37,7 @@ struct Canaries {
 }
 
 impl Member {
-    pub(crate) fn new(gate: Gate, load: Option<Load>) -> Self {
+    pub(crate) fn new(gate: Gate, load: Option<LoadEstimate>) -> Self {
         Self {
             header: HeaderValue::from_str(gate.name()).ok(),
             gate,
@@ -46,7 +47,7 @@ impl Member {
     }
 
     /// Lets a request find out whether a degraded endpoint has recovered, if it is time for one.
-    pub(crate) fn canary(self: &Arc<Self>, now: Instant) -> Option<Booking> {
+    pub(crate) fn canary(self: &Arc<Self>, now: Instant) -> Option<InFlightCall> {
         let is_paused = self.gate.last_bad_call().is_some_and(|at| now < at + CANARY_PAUSE);
         let mut canaries = self.canaries.lock();
         canaries.passes = canaries.passes.saturating_add(1);
@@ -54,13 +55,13 @@ impl Member {
             return None;
         }
         *canaries = Canaries { latest: canaries.latest.wrapping_add(1), is_out: true, passes: 0 };
-        Some(Booking::new(self, Some(canaries.latest)))
+        Some(InFlightCall::new(self, Some(canaries.latest)))
     }
 
     /// `None` where there is nothing to keep track of.
     #[inline]
-    pub(crate) fn booking(self: &Arc<Self>) -> Option<Booking> {
-        self.load.is_some().then(|| Booking::new(self, None))
+    pub(crate) fn booking(self: &Arc<Self>) -> Option<InFlightCall> {
+        self.load.is_some().then(|| InFlightCall::new(self, None))
     }
 
     #[inline]
@@ -71,24 +72,29 @@ impl Member {
     }
 }
 
+/// The body of a response from [`Failover`](crate::Failover).
+pub type FailoverBody<B> = ReadAhead<ObservedBody<B, InFlightCall>>;
+
+pub(crate) type Outcome<B> = Result<Response<FailoverBody<B>>, Error>;
+
 /// A call's use of an endpoint of a [`Failover`](crate::Failover). It moves from the future into
 /// the body.
 // Kept to two words, since it is moved with the response through every layer above.
-pub struct Booking {
+pub struct InFlightCall {
     member: Arc<Member>,
     started: Stamp,
     canary: Option<u8>,
     failed: Option<bool>,
 }
 
-impl Booking {
+impl InFlightCall {
     fn new(member: &Arc<Member>, canary: Option<u8>) -> Self {
-        let started = member.load.as_ref().map(Load::begin).unwrap_or_default();
+        let started = member.load.as_ref().map(LoadEstimate::begin).unwrap_or_default();
         Self { member: member.clone(), started, canary, failed: None }
     }
 }
 
-impl Observer for Booking {
+impl Observer for InFlightCall {
     fn output(&mut self) {
         if let Some(load) = &self.member.load {
             load.output(self.started);
@@ -109,7 +115,7 @@ impl Observer for Booking {
 }
 
 /// A pick can be dropped before it is ever sent, so the release is here and not in `end`.
-impl Drop for Booking {
+impl Drop for InFlightCall {
     fn drop(&mut self) {
         if let Some(load) = &self.member.load {
             load.end(self.failed);
@@ -121,7 +127,7 @@ impl Drop for Booking {
     }
 }
 
-impl fmt::Debug for Booking {
+impl fmt::Debug for InFlightCall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Booking").field("endpoint", &self.member.gate).finish_non_exhaustive()
     }

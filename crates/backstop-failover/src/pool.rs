@@ -3,8 +3,8 @@
 use std::{collections::HashMap, sync::Arc};
 
 use backstop_core::{
-    Availability, Budget, CallKind, Error, Route,
-    kit::{self, DEFAULT_ATTEMPTS, Expiry, Queue, Scope},
+    Availability, Budget, CallKind, Error, RequestContext, Route, attempts::DEFAULT_ATTEMPTS,
+    context::Placement, queue::Queue,
 };
 use http::{Request, Uri};
 use tokio::time::Instant;
@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use crate::{
     Balance, Endpoint, FailoverConfig,
     address::Aliases,
-    balance::{Load, Rota},
-    member::{Booking, Member},
+    balance::{LoadEstimate, WeightedRoundRobin},
+    member::{InFlightCall, Member},
     target::foreign_url,
 };
 
@@ -40,17 +40,28 @@ pub(crate) struct Pool {
 #[derive(Debug)]
 struct Group {
     members: Vec<usize>,
-    rota: Rota,
+    round_robin: WeightedRoundRobin,
 }
 
 pub(crate) struct Pick {
     pub(crate) index: usize,
-    pub(crate) booking: Option<Booking>,
+    pub(crate) booking: Option<InFlightCall>,
+}
+
+/// Where one attempt comes among a request's.
+pub(crate) struct Turn {
+    pub(crate) index: usize,
+    /// The attempts before it.
+    pub(crate) made: u32,
+    /// The endpoints that are left to try after it.
+    pub(crate) untried: u32,
+    pub(crate) is_harmless: bool,
+    pub(crate) is_last_resort: bool,
 }
 
 /// Which endpoints that are not ready a request will go to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Daring {
+pub(crate) enum Tolerance {
     /// None: it is a hedge, or cannot be sent again after a refusal.
     Untroubled,
     /// One on trial, or else a degraded one.
@@ -70,8 +81,8 @@ impl Pool {
         let queue = Queue::new(config.max_queued, config.max_queued_bytes);
         let members = endpoints.iter().enumerate().map(|(index, endpoint)| {
             queue.watch(endpoint.gate());
-            let load =
-                (config.balance == Some(Balance::LeastLoaded)).then(|| Load::new(weight(index)));
+            let load = (config.balance == Some(Balance::LeastLoaded))
+                .then(|| LoadEstimate::new(weight(index)));
             Arc::new(Member::new(endpoint.gate().clone(), load))
         });
         let members: Vec<_> = members.collect();
@@ -91,7 +102,7 @@ impl Pool {
         let groups = ranked.chunk_by(|&a, &b| rank(a) == rank(b));
         let groups = groups.map(|group| Group {
             members: group.to_vec(),
-            rota: Rota::new(group.iter().copied().map(weight)),
+            round_robin: WeightedRoundRobin::new(group.iter().copied().map(weight)),
         });
         let groups = groups.collect();
         let has_urls = endpoints.iter().any(|endpoint| endpoint.target().is_some());
@@ -138,7 +149,7 @@ impl Pool {
     pub(crate) fn pick(
         &self,
         route: Option<&Route>,
-        daring: Daring,
+        tolerance: Tolerance,
         is_eligible: impl Fn(usize) -> bool,
     ) -> Option<Pick> {
         let mut fallback: Option<(f32, usize)> = None;
@@ -147,15 +158,15 @@ impl Pool {
             if !is_eligible(index) || route.is_some_and(|route| !route.allows(member.gate.name())) {
                 return None;
             }
-            let will_do = match daring {
-                Daring::Untroubled => member.gate.is_untroubled(),
+            let will_do = match tolerance {
+                Tolerance::Untroubled => member.gate.is_untroubled(),
                 _ if member.gate.is_ready() => true,
                 _ => match member.gate.availability() {
                     Availability::Ready | Availability::OnTrial { .. } => true,
                     Availability::Shut { .. } => false,
                     Availability::Degraded { severity, .. } => {
-                        if daring == Daring::Canaries
-                            && let Some(canary) = member.canary(kit::now())
+                        if tolerance == Tolerance::Canaries
+                            && let Some(canary) = member.canary(Instant::now())
                         {
                             return Some(Pick { index, booking: Some(canary) });
                         }
@@ -175,7 +186,7 @@ impl Pool {
             self.groups.iter().find_map(|group| match group.members[..] {
                 [only] => consider(only),
                 _ => (0..DRAWS)
-                    .map(|_| self.draw(group, daring))
+                    .map(|_| self.draw(group, tolerance))
                     .chain(group.members.iter().copied())
                     .find_map(&mut consider),
             })
@@ -188,10 +199,10 @@ impl Pool {
         Pick { index, booking: self.members[index].booking() }
     }
 
-    fn draw(&self, group: &Group, daring: Daring) -> usize {
+    fn draw(&self, group: &Group, tolerance: Tolerance) -> usize {
         let count = group.members.len();
         if self.config.balance != Some(Balance::LeastLoaded) {
-            return group.members[group.rota.next(daring == Daring::Canaries)];
+            return group.members[group.round_robin.next(tolerance == Tolerance::Canaries)];
         }
         let first = fastrand::usize(..count);
         let (a, b) =
@@ -219,29 +230,24 @@ impl Pool {
         })
     }
 
-    #[inline]
-    pub(crate) fn cap(&self, scope: &Scope) -> u32 {
-        scope.attempts.unwrap_or_else(|| DEFAULT_ATTEMPTS.max(self.members.len() as u32))
+    /// The most attempts that a request with this context may have.
+    pub(crate) fn cap(&self, context: &RequestContext) -> u32 {
+        context.max_attempts.unwrap_or_else(|| DEFAULT_ATTEMPTS.max(self.members.len() as u32))
     }
 
-    /// The scope for an attempt that follows `made` others, with `untried` endpoints to go.
-    #[inline]
-    pub(crate) fn attempt_scope(&self, made: u32, untried: u32, is_harmless: bool) -> Scope {
-        let mut scope = Scope::current();
-        let cap = self.cap(&scope);
+    /// Tells the endpoint's layers of an attempt.
+    pub(crate) fn place(&self, context: &mut RequestContext, turn: Turn) {
+        let Turn { index, made, untried, is_harmless, is_last_resort } = turn;
+        let cap = self.cap(context);
         // A retry layer inside must leave an attempt for each of the other endpoints. Beside a
         // hedge it gets none, since neither would see the other's attempts until they had ended.
         let is_hedged = self.config.hedge && is_harmless;
-        scope.attempts =
+        context.max_attempts =
             Some(if is_hedged { 1 } else { cap.saturating_sub(untried).max(made + 1) });
-        scope.is_last_chance = !is_harmless || untried == 0 || made + 1 >= cap;
-        scope.queues_above = true;
-        scope
-    }
-
-    /// The latest that a request which arrives at `now` may wait until.
-    pub(crate) fn give_up(&self, now: Instant, deadline: Option<Instant>) -> Instant {
-        let limit = Expiry::at_most(kit::after(now, self.config.max_wait));
-        deadline.map_or(limit, |deadline| deadline.min(limit))
+        context.placement = Some(Placement {
+            gate: Some(self.members[index].gate.clone()),
+            is_last_chance: !is_harmless || untried == 0 || made + 1 >= cap,
+            is_last_resort,
+        });
     }
 }

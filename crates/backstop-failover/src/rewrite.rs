@@ -5,7 +5,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use backstop_core::{BoxError, Class, Error, Verdict, kit::Call};
+use backstop_core::{BoxError, Class, Error, RequestContext, Verdict, service::Call};
 use http::{HeaderMap, Request, Response, Uri, header};
 use http_body::Body;
 use iri_string::types::{IriAbsoluteStr, IriRelativeStr};
@@ -92,6 +92,14 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        // Layers from here on keep their state by origin, since they may be another stack's.
+        if let Some(placement) = request
+            .extensions_mut()
+            .get_mut()
+            .and_then(|context: &mut RequestContext| context.placement.as_mut())
+        {
+            placement.gate = None;
+        }
         let Some(Addressee { target, aliases, credentials }) = self.addressee.as_deref() else {
             return RewriteFuture {
                 call: Call::Made { future: self.inner.call(request) },

@@ -1,26 +1,24 @@
 use std::{
     fmt,
-    future::poll_fn,
     marker::PhantomData,
-    pin::pin,
     sync::Arc,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll},
 };
 
 use backstop_core::{
-    BoxError, CallKind, Collected, Deadline, Error, Ledger, Resend,
-    kit::{self, Keeping, Observed, ResponseBody, Sent, loan},
+    BoxError, CallKind, Collected, Error, RequestContext, Resend, ResponseBody,
+    attempts::AttemptStart, context::CallDeadline, observe::Observed, resend::PendingSnapshot,
+    sync::Mutex,
 };
 use http::{Request, Response};
 use http_body::Body;
-use parking_lot::Mutex;
-use tokio::task::coop::unconstrained;
 use tower_service::Service;
 
 use crate::{
     FailoverBody, FailoverFuture,
     future::First,
-    pool::{Daring, Pick, Pool},
+    pool::{Pick, Pool, Tolerance, Turn},
+    services::{Broken, Shared, readiness},
 };
 
 /// The service that [`FailoverLayer`](crate::FailoverLayer) makes.
@@ -33,31 +31,6 @@ pub struct Failover<S, R = Collected> {
     recent: Option<(usize, S)>,
     resend: PhantomData<fn() -> R>,
 }
-
-pub(crate) struct Shared<S> {
-    pub(crate) pool: Arc<Pool>,
-    /// Locked only to be cloned, so that services need not be `Sync`.
-    services: Vec<Mutex<S>>,
-}
-
-impl<S: Clone> Shared<S> {
-    pub(crate) fn service(&self, index: usize) -> S {
-        self.services[index].lock().clone()
-    }
-}
-
-/// Unconstrained, or a task that has used up its budget would find every `Buffer` not ready.
-#[inline]
-pub(crate) fn readiness<S, T>(service: &mut S) -> Poll<Result<(), Error>>
-where
-    S: Service<T, Error: Into<BoxError> + 'static>,
-{
-    let readiness = pin!(unconstrained(poll_fn(|cx| service.poll_ready(cx))));
-    readiness.poll(&mut Context::from_waker(Waker::noop())).map_err(Error::wrap)
-}
-
-/// The endpoint whose service failed in `poll_ready`, and its error.
-pub(crate) type Broken = (usize, Error);
 
 impl<S: Clone, R> Failover<S, R> {
     pub(crate) fn new(pool: Arc<Pool>, services: impl Iterator<Item = S>) -> Self {
@@ -74,13 +47,13 @@ impl<S: Clone, R> Failover<S, R> {
         let (pool, extensions) = (&self.shared.pool, request.extensions());
         if pool.config.hedge
             || !pool.queue.is_empty()
-            || extensions.get::<Ledger>().is_some()
-            || extensions.get::<Deadline>().is_some()
+            || RequestContext::of(request).ledger.is_some()
+            || CallDeadline::of(request).is_some_and(|deadline| !deadline.is_enforced)
             || !pool.is_for_any(request.uri())
         {
             return Err(None);
         }
-        let pick = pool.pick(extensions.get(), Daring::Canaries, |_| true).ok_or(None)?;
+        let pick = pool.pick(extensions.get(), Tolerance::Canaries, |_| true).ok_or(None)?;
         if pick.index > 0 {
             pool.lend_patience(pick.index, CallKind::of(request));
         }
@@ -113,37 +86,32 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline(always)]
+    #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let shared = self.shared.clone();
         let pool = &shared.pool;
-        let size = request.body().size_hint().exact();
-        let will_borrow = loan::is_offered::<Self>()
-            && size.is_some_and(|size| size <= pool.config.max_resend_body as u64);
-        let mut keeping = Keeping::new(pool.config.max_resend_body);
-        let snapshot = match will_borrow {
-            true => None,
-            false => match keeping.now::<B, R>(&mut request) {
-                Poll::Ready(Ok(Some(snapshot))) => Some(snapshot),
-                kept => return FailoverFuture::unusual(shared, request, keeping, kept, None),
-            },
+        let mut pending = PendingSnapshot::new(pool.config.max_resend_body);
+        let snapshot = match pending.now::<B, R>(&mut request) {
+            Poll::Ready(Ok(Some(snapshot))) => snapshot,
+            kept => return FailoverFuture::unusual(shared, request, pending, kept, None),
         };
         let (pick, service) = match self.pick_ready(&request) {
             Ok(ready) => ready,
             Err(broken) => {
-                let kept = snapshot.map_or(Poll::Pending, |kept| Poll::Ready(Ok(Some(kept))));
-                return FailoverFuture::unusual(shared, request, keeping, kept, broken);
+                let kept = Poll::Ready(Ok(Some(snapshot)));
+                return FailoverFuture::unusual(shared, request, pending, kept, broken);
             }
         };
-        let first = First {
+        let turn = Turn {
             index: pick.index,
-            sent: Sent::new(&request, kit::now()),
+            made: 0,
             untried: pool.allowed(request.extensions().get()) as u32 - 1,
-            is_harmless: pool.config.replayable
-                || kit::is_harmless(request.method(), request.extensions()),
-            shared,
-            snapshot,
+            is_harmless: pool.config.replayable || snapshot.is_harmless(),
+            is_last_resort: false,
         };
+        pool.place(RequestContext::of_mut(&mut request), turn);
+        let first =
+            First { index: pick.index, sent: AttemptStart::new(&request), shared, snapshot };
         FailoverFuture::first(Observed::new(service.call(request), pick.booking), first)
     }
 }

@@ -4,16 +4,19 @@ use std::{borrow::Cow, fmt};
 
 use backstop_core::{
     ConfigError, Error, Partition,
-    kit::{
-        CREDENTIAL_HEADERS, is_credential_parameter, path_under, remove_headers, remove_hop_by_hop,
-        same_origin,
-    },
+    credentials::{CREDENTIAL_HEADERS, is_credential_parameter},
+    headers::remove_headers,
+    origin::{path_under, same_origin},
 };
 use http::{HeaderName, HeaderValue, Request, Uri, Version, header, uri::PathAndQuery};
 use http_body::Body;
 use percent_encoding::percent_decode_str;
 
-use crate::{address::Aliases, credentials::CredentialNames};
+use crate::{
+    address::{Aliases, parse_url},
+    credentials::CredentialNames,
+    hop_by_hop::remove_hop_by_hop,
+};
 
 #[derive(Clone)]
 pub(crate) struct Target {
@@ -21,30 +24,10 @@ pub(crate) struct Target {
     pub(crate) strip_prefix: Box<str>,
     pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
     pub(crate) credential_parameters: Vec<String>,
+    pub(crate) account_headers: Vec<HeaderName>,
     pub(crate) has_credential: bool,
     pub(crate) forwards_credentials: bool,
     pub(crate) is_self_sufficient: bool,
-}
-
-/// The errors never quote the URL, which may hold a key.
-pub(crate) fn parse_url(setting: &'static str, url: &str) -> Result<Uri, ConfigError> {
-    let url: Uri = url
-        .trim()
-        .parse()
-        .map_err(|error| ConfigError::new(setting, format!("is not a URL: {error}")))?;
-    let authority = url.authority().filter(|_| matches!(url.scheme_str(), Some("http" | "https")));
-    let authority =
-        authority.ok_or(ConfigError::new(setting, "must start with http:// or https://"))?;
-    ConfigError::ensure(
-        !authority.as_str().contains('@'),
-        setting,
-        "must not hold a user or password; give a key",
-    )?;
-    ConfigError::ensure(!authority.host().is_empty(), setting, "has no host")?;
-    let has_no_port = authority.as_str() == authority.host();
-    let has_good_port = has_no_port || authority.port_u16().is_some_and(|port| port > 0);
-    ConfigError::ensure(has_good_port, setting, "has a bad port")?;
-    Ok(url)
 }
 
 impl Target {
@@ -56,6 +39,7 @@ impl Target {
             base,
             has_credential: !credential_parameters.is_empty(),
             credential_parameters,
+            account_headers: Vec::new(),
             strip_prefix: "".into(),
             headers: Vec::new(),
             forwards_credentials: false,
@@ -75,7 +59,10 @@ impl Target {
     /// The names of its secret headers, apart from the well-known ones.
     pub(crate) fn own_secrets(&self) -> impl Iterator<Item = &HeaderName> {
         let secrets = self.headers.iter().filter(|(_, value)| value.is_sensitive());
-        secrets.map(|(name, _)| name).filter(|name| !CREDENTIAL_HEADERS.contains(name))
+        secrets
+            .map(|(name, _)| name)
+            .chain(&self.account_headers)
+            .filter(|name| !CREDENTIAL_HEADERS.contains(name))
     }
 
     pub(crate) fn port(&self) -> u16 {

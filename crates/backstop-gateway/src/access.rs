@@ -7,6 +7,7 @@ use std::{
 
 use backstop::ConfigError;
 use http::{HeaderMap, HeaderName, StatusCode, Uri, header, uri::Authority};
+use secrecy::{ExposeSecret, SecretString};
 use subtle::{Choice, ConstantTimeEq};
 
 use crate::refusal::Refusal;
@@ -25,8 +26,8 @@ static KEY_HEADERS: [HeaderName; 3] = [
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Access {
-    client_keys: Vec<Box<[u8]>>,
-    operator_key: Option<Box<[u8]>>,
+    client_keys: Vec<SecretString>,
+    operator_key: Option<SecretString>,
     hosts: Vec<String>,
 }
 
@@ -119,16 +120,17 @@ impl Access {
     }
 
     fn with_keys_apart(self) -> Result<Self, ConfigError> {
-        let is_shared =
-            self.operator_key.as_ref().is_some_and(|key| self.client_keys.contains(key));
+        let is_shared = self.operator_key.as_ref().is_some_and(|key| {
+            self.client_keys.iter().any(|known| known.expose_secret() == key.expose_secret())
+        });
         ConfigError::ensure(!is_shared, "operator_key", "must differ from every client key")?;
         Ok(self)
     }
 }
 
-fn checked(setting: &'static str, key: &str) -> Result<Box<[u8]>, ConfigError> {
-    let key = key.trim().as_bytes();
-    let is_plain = !key.is_empty() && key.iter().all(u8::is_ascii_graphic);
+fn checked(setting: &'static str, key: &str) -> Result<SecretString, ConfigError> {
+    let key = key.trim();
+    let is_plain = !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic());
     ConfigError::ensure(
         is_plain,
         setting,
@@ -138,7 +140,7 @@ fn checked(setting: &'static str, key: &str) -> Result<Box<[u8]>, ConfigError> {
 }
 
 /// Compares with every key in full, so that the time taken tells nothing of their contents.
-fn require(keys: &[Box<[u8]>], headers: &HeaderMap, need: &'static str) -> Result<(), Refusal> {
+fn require(keys: &[SecretString], headers: &HeaderMap, need: &'static str) -> Result<(), Refusal> {
     let mut is_known = Choice::from(0);
     for value in KEY_HEADERS.iter().filter_map(|name| headers.get(name)) {
         let offered = match value.as_bytes().split_at_checked("Bearer ".len()) {
@@ -146,7 +148,7 @@ fn require(keys: &[Box<[u8]>], headers: &HeaderMap, need: &'static str) -> Resul
             _ => value.as_bytes(),
         };
         for key in keys {
-            is_known |= key.ct_eq(offered);
+            is_known |= key.expose_secret().as_bytes().ct_eq(offered);
         }
     }
     match is_known.into() {

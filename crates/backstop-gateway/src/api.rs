@@ -1,7 +1,7 @@
 //! What crosses the gateway: which paths, and which headers each way.
 
 use axum::body::Body;
-use backstop::{kit, llm};
+use backstop::{credentials, headers, llm};
 use http::{HeaderMap, HeaderName, Method, Response, Uri, response::Parts};
 
 /// An API that is forwarded.
@@ -32,8 +32,10 @@ impl Api {
     /// The URI for the stack: this path, and the caller's query without any key in it.
     pub(crate) fn uri(self, asked: &Uri) -> Uri {
         let with_query = asked.query().and_then(|query| {
-            let kept: Vec<_> =
-                query.split('&').filter(|pair| !kit::is_credential_parameter(pair)).collect();
+            let kept: Vec<_> = query
+                .split('&')
+                .filter(|pair| !credentials::is_credential_parameter(pair))
+                .collect();
             (!kept.is_empty()).then(|| format!("{}?{}", self.path, kept.join("&")).parse().ok())?
         });
         with_query.unwrap_or_else(|| Uri::from_static(self.path))
@@ -42,7 +44,7 @@ impl Api {
 
 /// Only known headers go upstream, since a credential of the caller's can have any name.
 pub(crate) fn screen_request(headers: &mut HeaderMap, also: &[HeaderName]) {
-    kit::remove_headers(headers, |name, _| {
+    headers::remove_headers(headers, |name, _| {
         let is_known = matches!(
             name.as_str(),
             "accept"
@@ -66,7 +68,7 @@ pub(crate) fn screen_request(headers: &mut HeaderMap, also: &[HeaderName]) {
 /// Only known headers come back, since others may name the account or tell of its limits.
 /// The provider's version and extensions, which hyper would act on, are left behind too.
 pub(crate) fn relayed(mut head: Parts, body: Body) -> Response<Body> {
-    kit::remove_headers(&mut head.headers, |name, _| {
+    headers::remove_headers(&mut head.headers, |name, _| {
         !matches!(
             name.as_str(),
             "backstop-endpoint"

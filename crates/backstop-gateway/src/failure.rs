@@ -8,7 +8,7 @@ use std::{
 
 use backstop::{
     Attempt, Body, Class, Error, ErrorKind, Ledger, SERVED_BY, Stop, Verdict,
-    kit::{CREDENTIAL_HEADERS, is_credential_parameter},
+    credentials::{CREDENTIAL_HEADERS, is_credential_parameter},
     llm::{ClientConfig, Dialect, Problem, Secret},
 };
 use bytes::Bytes;

@@ -9,8 +9,8 @@ use axum::{
 };
 use backstop::{
     ConfigError, Fleet,
+    counter::SharedCounter,
     health::Monitor,
-    kit::Tally,
     llm::{Client, Dialect},
     valkey::FleetBuilder,
 };
@@ -50,8 +50,8 @@ pub(crate) struct Live {
     pub(crate) limits: Limits,
     pub(crate) heartbeat: Option<Duration>,
     pub(crate) forward_headers: Vec<HeaderName>,
-    pub(crate) requests: Tally,
-    pub(crate) buffered: Tally,
+    pub(crate) requests: SharedCounter,
+    pub(crate) buffered: SharedCounter,
 }
 
 impl Live {

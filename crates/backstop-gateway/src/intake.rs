@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use backstop::{
-    ConfigError,
-    kit::{self, Gather, Share},
-};
+use backstop::{ConfigError, body::BytesBuilder, config, counter::CounterGuard};
 use bytes::Bytes;
 use http::StatusCode;
 use http_body::Body;
@@ -34,7 +31,7 @@ pub(crate) struct Limits {
     /// The time to send a request's head, and the time to send its body, which gets another second
     /// for each 64 KiB that arrives. An idle HTTP/1.1 connection is closed after it too, and so is
     /// an answer that is not being read. Default: 75 s.
-    #[serde(with = "kit::duration::required")]
+    #[serde(with = "config::duration::required")]
     pub(crate) read_timeout: Duration,
 }
 
@@ -66,7 +63,7 @@ impl Limits {
 }
 
 /// Adds to `share`, and refuses the request if the total is then over `limit`.
-pub(crate) fn claim(share: &mut Share, more: usize, limit: usize) -> Result<(), Refusal> {
+pub(crate) fn claim(share: &mut CounterGuard, more: usize, limit: usize) -> Result<(), Refusal> {
     if share.add(more) <= limit {
         return Ok(());
     }
@@ -78,7 +75,7 @@ pub(crate) fn claim(share: &mut Share, more: usize, limit: usize) -> Result<(), 
 /// Reads a body whole. Only bytes that arrive are added to `held`, whatever length is declared.
 pub(crate) async fn read<B>(
     body: &mut B,
-    held: &mut Share,
+    held: &mut CounterGuard,
     limits: &Limits,
 ) -> Result<Bytes, Refusal>
 where
@@ -91,7 +88,7 @@ where
     if body.size_hint().lower() > limits.max_body as u64 {
         return Err(too_large());
     }
-    let (mut whole, started) = (Gather::default(), Instant::now());
+    let (mut whole, started) = (BytesBuilder::default(), Instant::now());
     while !body.is_end_stream() {
         let earned = Duration::from_secs((whole.len() / BYTES_A_SECOND) as u64);
         let chunk = match timeout_at(started + limits.read_timeout + earned, body.frame()).await {

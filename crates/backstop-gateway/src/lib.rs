@@ -40,7 +40,7 @@ mod stall;
 mod webhook;
 
 pub use access::Access;
-pub use config::{Config, Mistake};
+pub use config::{Config, ConfigFileError};
 pub use failure::ATTEMPTS;
 pub use gateway::Gateway;
 use intake::Limits;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::response::Response;
 use backstop::{
     Ledger,
-    kit::Share,
+    counter::CounterGuard,
     llm::{self, Dialect},
     validate::Format,
 };
@@ -27,8 +27,8 @@ use crate::{
 
 /// What a request holds while it is under way.
 struct Admitted {
-    place: Share,
-    held: Share,
+    place: CounterGuard,
+    held: CounterGuard,
     body: Bytes,
 }
 
@@ -124,7 +124,7 @@ fn succeed(
     live: &Live,
     response: http::Response<backstop::Body>,
     api: Option<llm::Api>,
-    place: Share,
+    place: CounterGuard,
 ) -> Result<Response, backstop::Error> {
     let attempts = match Ledger::of(Ok(&response)) {
         Some(ledger) => ledger.attempts().len().into(),

@@ -8,9 +8,7 @@ use std::{
 };
 
 use backstop::{
-    BoxFuture, Class, Error, ErrorKind, Progress, Verdict,
-    kit::{self, Share},
-    llm,
+    BoxFuture, Class, Error, ErrorKind, Progress, Verdict, counter::CounterGuard, llm, time,
 };
 use bytes::Bytes;
 use http::{Response, StatusCode};
@@ -29,7 +27,7 @@ const HEARTBEAT: Bytes = Bytes::from_static(b": keep-alive\n\n");
 
 /// One answer's part of `max_buffered`.
 struct Room {
-    share: Share,
+    share: CounterGuard,
     limit: usize,
 }
 
@@ -60,12 +58,16 @@ impl Room {
 pub(crate) struct Whole {
     body: backstop::Body,
     room: Room,
-    _place: Share,
+    _place: CounterGuard,
 }
 
 impl Whole {
     /// Fails if there is no room for it, while the caller can still be told by a status.
-    pub(crate) fn new(body: backstop::Body, live: &Live, place: Share) -> Result<Self, Error> {
+    pub(crate) fn new(
+        body: backstop::Body,
+        live: &Live,
+        place: CounterGuard,
+    ) -> Result<Self, Error> {
         let mut room = Room::new(live);
         room.reserve(body.size_hint().lower().min(u32::MAX.into()) as usize)?;
         Ok(Self { body, room, _place: place })
@@ -100,7 +102,7 @@ pub(crate) struct Events {
     heartbeat: Option<Heartbeat>,
     censor: Censor,
     room: Room,
-    _place: Share,
+    _place: CounterGuard,
 }
 
 type Opening = Pin<Box<dyn Future<Output = Result<Response<backstop::Body>, Refusal>> + Send>>;
@@ -118,16 +120,21 @@ struct Heartbeat {
 }
 
 impl Events {
-    pub(crate) fn flowing(body: backstop::Body, api: llm::Api, live: &Live, place: Share) -> Self {
+    pub(crate) fn flowing(
+        body: backstop::Body,
+        api: llm::Api,
+        live: &Live,
+        place: CounterGuard,
+    ) -> Self {
         Self::new(State::Flowing(body), api, live, place)
     }
 
     pub(crate) fn awaiting(
         call: BoxFuture,
-        held: Share,
+        held: CounterGuard,
         api: llm::Api,
         live: &Live,
-        place: Share,
+        place: CounterGuard,
     ) -> Self {
         Self::new(
             State::Awaiting(Box::pin(open(call, held, live.censor.clone()))),
@@ -137,7 +144,7 @@ impl Events {
         )
     }
 
-    fn new(state: State, api: llm::Api, live: &Live, place: Share) -> Self {
+    fn new(state: State, api: llm::Api, live: &Live, place: CounterGuard) -> Self {
         let heartbeat = live.heartbeat.map(|interval| {
             let is_due = matches!(state, State::Awaiting(_));
             Heartbeat {
@@ -176,7 +183,7 @@ impl Events {
 
 async fn open(
     call: BoxFuture,
-    _held: Share,
+    _held: CounterGuard,
     censor: Censor,
 ) -> Result<Response<backstop::Body>, Refusal> {
     match call.await {
@@ -210,7 +217,7 @@ impl Body for Events {
             }
         };
         if let Some(Heartbeat { interval, timer }) = &mut self.heartbeat {
-            timer.as_mut().reset(kit::after(Instant::now(), *interval));
+            timer.as_mut().reset(time::after(Instant::now(), *interval));
         }
         Poll::Ready(chunk.map(Frame::data).map(Ok))
     }

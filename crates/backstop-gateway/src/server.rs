@@ -26,11 +26,7 @@ use tokio::{
 };
 use tower::ServiceExt;
 
-use crate::{
-    Gateway,
-    api::Api,
-    stall::{Impatient, Watched},
-};
+use crate::{Gateway, api::Api, stall::StreamExecutor};
 
 const BACKLOG: u32 = 4096;
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
@@ -107,7 +103,8 @@ async fn converse(stream: TcpStream, gateway: Gateway, others: Router, watcher: 
     if let Err(error) = tune(&stream, patience) {
         tracing::debug!(%error, "could not set a socket's options");
     }
-    let mut builder = auto::Builder::new(Impatient(patience));
+    let executor = StreamExecutor::new(patience);
+    let mut builder = auto::Builder::new(executor.clone());
     builder
         .http1()
         .timer(TokioTimer::new())
@@ -124,7 +121,7 @@ async fn converse(stream: TcpStream, gateway: Gateway, others: Router, watcher: 
     let has_spoken = AtomicBool::new(false);
     let service = service_fn(|request: Request<Incoming>| {
         has_spoken.store(true, Relaxed);
-        let is_http2 = request.version() == Version::HTTP_2;
+        let clock = (request.version() == Version::HTTP_2).then(|| executor.next_stream());
         // The API goes straight to the relay, which saves it the router's allocations.
         let call = match Api::of(request.method(), request.uri().path()) {
             Some(api) => Ok(gateway.relay(api, request)),
@@ -135,7 +132,10 @@ async fn converse(stream: TcpStream, gateway: Gateway, others: Router, watcher: 
                 Ok(relay) => relay.await,
                 Err(routed) => routed.await?,
             };
-            Ok::<_, Infallible>(if is_http2 { response.map(Watched::wrap) } else { response })
+            Ok::<_, Infallible>(match clock {
+                Some(clock) => response.map(|body| clock.watch(body)),
+                None => response,
+            })
         }
     });
     let mut connection =

@@ -4,13 +4,15 @@
 //! is shut. So the body leaves word for its task, which is dropped if nothing more is taken.
 
 use std::{
-    cell::Cell,
+    mem,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 use axum::body::Body;
+use backstop::sync::Mutex;
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use tokio::time::{Instant, sleep_until};
@@ -18,47 +20,63 @@ use tokio::time::{Instant, sleep_until};
 /// hyper queues a chunk whole, out of its task's reach, so a larger one is handed over in pieces.
 const PIECE: usize = 16 << 10;
 
-tokio::task_local! {
-    /// When hyper took a piece, unless it has asked for more since.
-    static TAKEN: Cell<Option<Instant>>;
+/// When hyper took a piece of one stream's body, unless it has asked for more since.
+#[derive(Clone, Default)]
+pub(crate) struct LastTaken(Arc<Mutex<Option<Instant>>>);
+
+/// Runs each stream of one connection as a task, which ends once its caller has read nothing for
+/// `patience`.
+#[derive(Clone)]
+pub(crate) struct StreamExecutor {
+    patience: Duration,
+    /// hyper calls the service for a stream, and at once hands over the task that will answer it.
+    next: Arc<Mutex<LastTaken>>,
 }
 
-/// Runs each stream as a task, which ends once its caller has read nothing for this long.
-#[derive(Clone, Copy)]
-pub(crate) struct Impatient(pub(crate) Duration);
+impl StreamExecutor {
+    pub(crate) fn new(patience: Duration) -> Self {
+        Self { patience, next: Arc::default() }
+    }
 
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Impatient {
+    /// The clock of the stream that the service is being called for.
+    pub(crate) fn next_stream(&self) -> LastTaken {
+        self.next.lock().clone()
+    }
+}
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
-        let patience = self.0;
+        let (patience, LastTaken(taken)) = (self.patience, mem::take(&mut *self.next.lock()));
         let stalled = async move {
             loop {
-                let since = TAKEN.with(Cell::get);
+                let since = *taken.lock();
                 sleep_until(since.unwrap_or_else(Instant::now) + patience).await;
-                if since.is_some() && since == TAKEN.with(Cell::get) {
+                if since.is_some() && since == *taken.lock() {
                     return tracing::debug!("a caller stopped reading");
                 }
             }
         };
-        tokio::spawn(TAKEN.scope(Cell::new(None), async {
+        tokio::spawn(async {
             tokio::select! {
                 biased;
                 () = stream => {}
                 () = stalled => {}
             }
-        }));
+        });
     }
 }
 
-/// A body whose reader [`Impatient`] watches.
-pub(crate) struct Watched {
+impl LastTaken {
+    /// Keeps this clock by the reader of `body`.
+    pub(crate) fn watch(self, body: Body) -> Body {
+        Body::new(Watched { body, rest: Bytes::new(), taken: self })
+    }
+}
+
+struct Watched {
     body: Body,
     rest: Bytes,
-}
-
-impl Watched {
-    pub(crate) fn wrap(body: Body) -> Body {
-        Body::new(Self { body, rest: Bytes::new() })
-    }
+    taken: LastTaken,
 }
 
 impl http_body::Body for Watched {
@@ -69,7 +87,7 @@ impl http_body::Body for Watched {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        TAKEN.with(|taken| taken.set(None));
+        *self.taken.0.lock() = None;
         let frame = loop {
             if !self.rest.is_empty() {
                 // A slice that waits in hyper's queue would keep the whole chunk alive.
@@ -84,7 +102,7 @@ impl http_body::Body for Watched {
                 frame => break frame,
             }
         };
-        TAKEN.with(|taken| taken.set(Some(Instant::now())));
+        *self.taken.0.lock() = Some(Instant::now());
         Poll::Ready(frame.map(Ok))
     }
 

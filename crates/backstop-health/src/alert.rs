@@ -5,7 +5,7 @@ use std::{
 
 use backstop_core::ConfigError;
 #[cfg(feature = "serde")]
-use backstop_core::kit::duration;
+use backstop_core::config::duration;
 
 backstop_core::config! {
     /// When a [`Monitor`](crate::Monitor) raises an alert, and when it calls an incident over.

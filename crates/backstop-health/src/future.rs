@@ -7,10 +7,13 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, CallKind, Class, Error, ErrorKind,
-    kit::{self, End, Lease, Observed, ObservedBody, Observer, ResponseBody},
+    BoxError, CallKind, Class, Error, ErrorKind, Ledger, RequestContext, ResponseBody, Upload,
+    body::UploadProgress,
+    observe::{End, Observed, ObservedBody, Observer},
+    state::StateRef,
+    time,
 };
-use http::{Response, StatusCode};
+use http::{Request, Response, StatusCode};
 use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
 
@@ -21,28 +24,41 @@ pub type HealthBody<B> = ObservedBody<B, Watcher>;
 
 /// Follows one call for [`Health`](crate::Health). It moves from the future into the body.
 pub struct Watcher {
-    record: Lease<Record>,
+    record: StateRef<Record>,
     call: Call,
     /// The endpoint's patience when the call was sent. With none, it is never overdue.
-    pub(crate) patience: Option<Duration>,
+    patience: Option<Duration>,
+    upload: Option<UploadProgress>,
     latency: Option<Duration>,
     failure: Option<Box<str>>,
 }
 
 impl Watcher {
     #[inline]
-    pub(crate) fn new(record: Lease<Record>, kind: CallKind, is_repeat: bool) -> Self {
-        let call = record.tracker.lock().begin(kind, is_repeat, kit::now());
-        Self { patience: record.gate.patience(kind), record, call, latency: None, failure: None }
+    pub(crate) fn new<B>(record: StateRef<Record>, request: &Request<B>) -> Self {
+        let (kind, context) = (CallKind::of(request), RequestContext::of(request));
+        let is_repeat = context.ledger.as_ref().is_some_and(Ledger::has_blamed_destination);
+        let call = record.tracker.lock().begin(kind, is_repeat, Instant::now());
+        let patience =
+            record.gate.patience(kind).filter(|_| request.extensions().get::<Upload>().is_none());
+        let upload = context.upload.clone();
+        Self { patience, record, call, upload, latency: None, failure: None }
+    }
+
+    /// When the wait for the server began, which is once the request's body stopped moving.
+    fn waiting_since(&self) -> Instant {
+        match &self.upload {
+            Some(upload) if upload.waits_for_caller() => Instant::now(),
+            Some(upload) => upload.quiet_since(self.call.started),
+            None => self.call.started,
+        }
     }
 
     /// The first calls to finish are the quick ones, so patience that has grown since applies too.
     fn overdue_at(&self) -> Option<Instant> {
         let patience = self.patience.filter(|_| !self.call.is_overdue)?;
-        Some(kit::after(
-            self.call.started,
-            patience.max(self.record.gate.patience(self.call.kind)?),
-        ))
+        let patience = patience.max(self.record.gate.patience(self.call.kind)?);
+        Some(time::after(self.waiting_since(), patience))
     }
 
     fn check_overdue(&mut self, now: Instant) {
@@ -56,7 +72,7 @@ impl Watcher {
 impl Observer for Watcher {
     #[inline]
     fn output(&mut self) {
-        self.latency = Some(self.call.started.elapsed());
+        self.latency = Some(self.waiting_since().elapsed());
     }
 
     #[cold]

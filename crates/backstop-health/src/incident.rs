@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::SystemTime};
 use backstop_core::{Availability, CircuitState, Doubt, Reason};
 use tokio::time::Instant;
 
-use crate::{Alert, AlertConfig, AlertState, Cause, EndpointHealth, stats::Counts};
+use crate::{Alert, AlertConfig, AlertState, Cause, EndpointHealth, tracker::Counts};
 
 /// The success rate is taken over at least this many results and this many busy periods, so that it
 /// is steady at any load, and is not judged at all on fewer than `ENOUGH` results.

@@ -4,41 +4,18 @@ use std::{
     time::Duration,
 };
 
-#[cfg(feature = "serde")]
-use backstop_core::kit::duration;
 use backstop_core::{
-    BoxError, CallKind, ConfigError, Error, Gates, HttpService, Ledger, Upload,
-    kit::{ResponseBody, Table},
+    BoxError, ConfigError, Error, Gates, HttpService, ResponseBody, state::StateTable, sync::Mutex,
 };
 use http::{Request, Response};
-use parking_lot::Mutex;
 use tokio::sync::watch;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
-    HealthBody, HealthFuture, HealthHandle, ProbeHandle, future::Watcher, stats::Record,
-    tracker::Tracker,
+    HealthBody, HealthConfig, HealthFuture, HealthHandle, ProbeHandle, future::Watcher,
+    stats::Record, tracker::Tracker,
 };
-
-backstop_core::config! {
-    /// The settings of a [`HealthLayer`].
-    pub struct HealthConfig {
-        /// With `false`, bad calls are counted but never steer failover. Default: `true`.
-        degrade: bool = true,
-        /// A call is overdue at this many times the usual (95th percentile) time to first output.
-        /// Default: 3.
-        overdue_factor: f64 = 3.0,
-        /// No call is overdue sooner than this. Default: 250 ms.
-        min_overdue: Duration ["duration::required"] = Duration::from_millis(250),
-        /// The failures in a row after which an endpoint is reported unhealthy. Default: 5.
-        unhealthy_after: u32 = 5,
-        /// The time between probes. Default: 10 s.
-        probe_interval: Duration ["duration::required"] = Duration::from_secs(10),
-        /// The limit on one probe. Default: 30 s.
-        probe_timeout: Duration ["duration::required"] = Duration::from_secs(30),
-    }
-}
 
 impl HealthConfig {
     /// Checks the settings, and makes a layer that tracks each origin apart.
@@ -67,7 +44,7 @@ impl HealthConfig {
 #[derive(Clone, Debug)]
 pub struct HealthLayer {
     config: HealthConfig,
-    records: Table<Record>,
+    records: StateTable<Record>,
     /// Probes end when the last of these is dropped.
     alive: Arc<watch::Sender<()>>,
 }
@@ -84,8 +61,8 @@ impl HealthLayer {
         HealthConfig::default()
     }
 
-    /// A layer with the same settings and new records, which write to `gates`. Inside failover,
-    /// give it the endpoint's gate.
+    /// A layer with the same settings and new records, which write to `gates`.
+    /// Inside failover, only a layer that [probes](Self::probe) needs the endpoint's gate.
     #[must_use]
     pub fn gates(&self, gates: impl Into<Gates>) -> Self {
         Self::new(self.config.clone(), gates.into())
@@ -136,7 +113,7 @@ impl HealthLayer {
         let settings = config.clone();
         #[cfg(feature = "metrics")]
         let labels = crate::meters::Labels::new(&gates);
-        let records = Table::new(gates, move |gate| Record {
+        let records = StateTable::new(gates, move |gate| Record {
             #[cfg(feature = "metrics")]
             meters: labels.meters(&gate),
             tracker: Mutex::new(Tracker::new(settings.clone(), gate.clone())),
@@ -158,7 +135,7 @@ impl<S> Layer<S> for HealthLayer {
 #[derive(Clone, Debug)]
 pub struct Health<S> {
     inner: S,
-    records: Table<Record>,
+    records: StateTable<Record>,
     _alive: Arc<watch::Sender<()>>,
 }
 
@@ -178,12 +155,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let is_repeat = request.extensions().get().is_some_and(Ledger::has_blamed_destination);
-        let mut watcher =
-            Watcher::new(self.records.lease(request.uri()), CallKind::of(&request), is_repeat);
-        if request.extensions().get::<Upload>().is_some() {
-            watcher.patience = None;
-        }
+        let watcher = Watcher::new(self.records.for_request(&request), &request);
         HealthFuture::new(self.inner.call(request), watcher)
     }
 }

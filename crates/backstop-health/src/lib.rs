@@ -28,11 +28,11 @@
 //! counted and timed through the `metrics` crate; with `serde`, the [`Report`] serializes.
 
 mod alert;
+mod config;
 mod future;
 mod incident;
 mod latency;
 mod layer;
-mod marks;
 #[cfg(feature = "metrics")]
 mod meters;
 #[cfg(feature = "serde")]
@@ -44,9 +44,10 @@ mod stats;
 mod tracker;
 
 pub use alert::{Alert, AlertConfig, AlertState, Cause};
-pub use future::{HealthBody, HealthFuture};
-pub use layer::{Health, HealthConfig, HealthLayer};
+pub use config::HealthConfig;
+pub use future::{HealthBody, HealthFuture, Watcher};
+pub use layer::{Health, HealthLayer};
 pub use monitor::{Monitor, Sample};
-pub use probe::{ProbeHandle, ProbeResult};
-pub use report::{EndpointHealth, Report, Status};
+pub use probe::ProbeHandle;
+pub use report::{EndpointHealth, ProbeResult, Report, Status};
 pub use stats::HealthHandle;

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use backstop_core::{CircuitState, Class, Gate, Gates, kit::End};
+use backstop_core::{CircuitState, Class, Gate, Gates, observe::End};
 use metrics::{Counter, Histogram, counter, gauge, histogram};
 
 use crate::{EndpointHealth, Status};

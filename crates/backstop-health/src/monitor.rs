@@ -7,8 +7,7 @@ use std::{
     time::Duration,
 };
 
-use backstop_core::{ConfigError, Reason, kit::Lease};
-use parking_lot::Mutex;
+use backstop_core::{ConfigError, Reason, state::StateRef, sync::Mutex};
 use tokio::{
     runtime::Handle,
     sync::broadcast,
@@ -18,10 +17,9 @@ use tokio::{
 use crate::{
     Alert, AlertConfig, AlertState, HealthHandle, Report, Status,
     incident::{Incidents, Reading},
-    stats::{Counts, Record},
+    stats::Record,
+    tracker::{Counts, PERIOD},
 };
-
-pub(crate) const PERIOD: Duration = Duration::from_secs(1);
 
 /// The alerts that are kept, and that a subscriber may fall behind by.
 const BACKLOG: usize = 256;
@@ -82,7 +80,7 @@ struct State {
 }
 
 struct Watched {
-    record: Lease<Record>,
+    record: StateRef<Record>,
     counts: Counts,
     incidents: Incidents,
     history: VecDeque<Sample>,
@@ -194,7 +192,7 @@ impl State {
 }
 
 impl Watched {
-    fn new(record: Lease<Record>) -> Self {
+    fn new(record: StateRef<Record>) -> Self {
         let (counts, incidents, history) = Default::default();
         Self { record, counts, incidents, history }
     }

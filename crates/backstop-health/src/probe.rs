@@ -3,11 +3,10 @@
 use std::{fmt, future::poll_fn, pin::Pin, sync::Arc, time::Duration};
 
 use backstop_core::{
-    Class, Error, HttpService, Reason, Verdict,
-    kit::{self, Lease, Replay},
+    Class, Error, HttpService, Reason, Verdict, body::ReadAhead, service, state::StateRef,
+    sync::Mutex,
 };
 use http::{Request, StatusCode};
-use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
     sync::watch,
@@ -15,26 +14,13 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::stats::Record;
+use crate::{ProbeResult, stats::Record};
 
 /// A probe's body is read this far, to see that it does not break.
 const MAX_BODY: usize = 4 << 20;
 
 /// A wait stated to a probe is obeyed up to this.
 const MAX_WAIT: Duration = Duration::from_secs(3600);
-
-/// How a probe went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
-#[non_exhaustive]
-pub enum ProbeResult {
-    /// It got a good answer.
-    Passed,
-    /// The endpoint failed it.
-    Failed,
-    /// The endpoint rejected the probe itself, which says nothing of real calls.
-    Misconfigured,
-}
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
@@ -50,7 +36,7 @@ struct Prober {
 
 impl ProbeHandle {
     pub(crate) fn new<S, B>(
-        record: Lease<Record>,
+        record: StateRef<Record>,
         stack_alive: watch::Receiver<()>,
         service: S,
         request: impl Fn() -> Request<B> + Clone + Send + 'static,
@@ -98,7 +84,7 @@ impl ProbeHandle {
 }
 
 async fn keep_probing<S: HttpService<B>, B>(
-    record: Lease<Record>,
+    record: StateRef<Record>,
     service: S,
     request: impl Fn() -> Request<B>,
 ) {
@@ -131,7 +117,7 @@ async fn probe<S: HttpService<B>, B>(
     request: Request<B>,
 ) -> (Option<ProbeResult>, Option<Duration>) {
     let result = async move {
-        kit::ready(&mut service).await?;
+        service::ready(&mut service).await?;
         service.call(request).await.map_err(Error::wrap)
     };
     let result = result.await;
@@ -145,7 +131,7 @@ async fn probe<S: HttpService<B>, B>(
     });
     let result = match (verdict.class(), result) {
         (Class::Success, Ok(response)) if !response.status().is_redirection() => {
-            let mut body = Replay::new(response.into_body());
+            let mut body = ReadAhead::new(response.into_body());
             poll_fn(|cx| body.poll_fill(MAX_BODY, cx)).await;
             if body.take_error().is_some() { ProbeResult::Failed } else { ProbeResult::Passed }
         }

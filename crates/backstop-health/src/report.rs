@@ -2,8 +2,6 @@ use std::{fmt, time::Duration};
 
 use backstop_core::{Availability, CircuitState};
 
-use crate::ProbeResult;
-
 /// Health in one word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
@@ -24,6 +22,19 @@ impl fmt::Display for Status {
             Self::Unhealthy => "unhealthy",
         })
     }
+}
+
+/// How a probe went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum ProbeResult {
+    /// It got a good answer.
+    Passed,
+    /// The endpoint failed it.
+    Failed,
+    /// The endpoint rejected the probe itself, which says nothing of real calls.
+    Misconfigured,
 }
 
 /// One endpoint's health at one moment. Its times serialize as milliseconds, named `*_ms`.

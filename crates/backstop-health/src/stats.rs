@@ -2,12 +2,15 @@ use std::time::Duration;
 
 use backstop_core::{
     Availability, Doubt, Gate, Reason,
-    kit::{Lease, Table},
+    state::{StateRef, StateTable},
+    sync::Mutex,
 };
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{EndpointHealth, Report, Status, monitor::PERIOD, tracker::Tracker};
+use crate::{
+    EndpointHealth, Report, Status,
+    tracker::{Counts, Tracker},
+};
 
 /// One endpoint's gate and record.
 pub(crate) struct Record {
@@ -17,44 +20,9 @@ pub(crate) struct Record {
     pub(crate) meters: crate::meters::Meters,
 }
 
-/// Totals since the record was made.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Counts {
-    pub(crate) requests: u64,
-    pub(crate) successes: u64,
-    pub(crate) errors: u64,
-    /// Errors, with each request counted once however often it was resent.
-    pub(crate) faults: u64,
-    pub(crate) throttled: u64,
-    pub(crate) overdue: u64,
-    /// The longest run of failures of late, kept so that a monitor sees one that is already over.
-    pub(crate) peak_run: Option<(u32, Instant)>,
-}
-
-impl Counts {
-    pub(crate) fn note_fault(&mut self, run: u32, now: Instant) {
-        self.faults += 1;
-        if self.peak_run.is_none_or(|(peak, at)| run >= peak || now > at + PERIOD) {
-            self.peak_run = Some((run, now));
-        }
-    }
-
-    pub(crate) fn since(self, earlier: Self) -> Self {
-        Self {
-            requests: self.requests - earlier.requests,
-            successes: self.successes - earlier.successes,
-            errors: self.errors - earlier.errors,
-            faults: self.faults - earlier.faults,
-            throttled: self.throttled - earlier.throttled,
-            overdue: self.overdue - earlier.overdue,
-            peak_run: self.peak_run.filter(|_| self.faults > earlier.faults),
-        }
-    }
-}
-
 /// Reads the health of the endpoints that a [`HealthLayer`](crate::HealthLayer) has seen.
 #[derive(Clone, Debug)]
-pub struct HealthHandle(pub(crate) Vec<Table<Record>>);
+pub struct HealthHandle(pub(crate) Vec<StateTable<Record>>);
 
 impl HealthHandle {
     /// Each endpoint's health.
@@ -72,7 +40,7 @@ impl HealthHandle {
         self.records().map(|record| record.gate.clone()).collect()
     }
 
-    pub(crate) fn records(&self) -> impl Iterator<Item = Lease<Record>> {
+    pub(crate) fn records(&self) -> impl Iterator<Item = StateRef<Record>> {
         self.0.iter().flat_map(|table| {
             let mut records = table.all();
             records.sort_unstable_by(|a, b| a.gate.name().cmp(b.gate.name()));
@@ -109,7 +77,7 @@ impl Record {
             errors: tracker.counts.errors,
             throttled: tracker.counts.throttled,
             in_flight: tracker.in_flight,
-            success_rate: tracker.recent.bad_share().map(|bad| 1.0 - bad),
+            success_rate: tracker.recent.failure_rate().map(|bad| 1.0 - bad),
             latency: tracker.latency,
             consecutive_failures: tracker.consecutive_failures,
             last_success: tracker.last_success.map(|at| at.elapsed()),

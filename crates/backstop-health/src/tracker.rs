@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use backstop_core::{CallKind, Doubt, Gate};
+use backstop_core::{CallKind, Doubt, Gate, state::FailureWindow};
 use tokio::time::Instant;
 
-use crate::{HealthConfig, ProbeResult, latency::Latencies, marks::Marks, stats::Counts};
+use crate::{HealthConfig, ProbeResult, latency::Latencies};
 
 /// The degrading window is as long as there are calls in flight, within these bounds, so that it
 /// spans about one call's duration at any rate.
@@ -18,8 +18,46 @@ const RECENT: usize = 100;
 /// The weight of a new sample in the moving average.
 const SMOOTHING: f64 = 0.1;
 
+/// How often a monitor reads the counts.
+pub(crate) const PERIOD: Duration = Duration::from_secs(1);
+
 /// One failed probe may be a hiccup.
 const PROBES_IN_A_ROW: u32 = 2;
+
+/// Totals since the record was made.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Counts {
+    pub(crate) requests: u64,
+    pub(crate) successes: u64,
+    pub(crate) errors: u64,
+    /// Errors, with each request counted once however often it was resent.
+    pub(crate) faults: u64,
+    pub(crate) throttled: u64,
+    pub(crate) overdue: u64,
+    /// The longest run of failures of late, kept so that a monitor sees one that is already over.
+    pub(crate) peak_run: Option<(u32, Instant)>,
+}
+
+impl Counts {
+    pub(crate) fn note_fault(&mut self, run: u32, now: Instant) {
+        self.faults += 1;
+        if self.peak_run.is_none_or(|(peak, at)| run >= peak || now > at + PERIOD) {
+            self.peak_run = Some((run, now));
+        }
+    }
+
+    pub(crate) fn since(self, earlier: Self) -> Self {
+        Self {
+            requests: self.requests - earlier.requests,
+            successes: self.successes - earlier.successes,
+            errors: self.errors - earlier.errors,
+            faults: self.faults - earlier.faults,
+            throttled: self.throttled - earlier.throttled,
+            overdue: self.overdue - earlier.overdue,
+            peak_run: self.peak_run.filter(|_| self.faults > earlier.faults),
+        }
+    }
+}
 
 /// What the tracker needs to know of a call.
 #[derive(Clone, Copy, Debug)]
@@ -45,10 +83,10 @@ pub(crate) struct Tracker {
     pub(crate) last_success: Option<Instant>,
     pub(crate) last_error: Option<(Box<str>, Instant)>,
     pub(crate) latency: Option<Duration>,
-    pub(crate) recent: Marks,
+    pub(crate) recent: FailureWindow,
     pub(crate) last_probe: Option<ProbeResult>,
     failed_probes: u32,
-    window: Marks,
+    window: FailureWindow,
     latencies: [Latencies; CallKind::COUNT],
     is_degraded: bool,
     recoveries: u64,
@@ -66,10 +104,10 @@ impl Tracker {
             last_success: None,
             last_error: None,
             latency: None,
-            recent: Marks::default(),
+            recent: FailureWindow::default(),
             last_probe: None,
             failed_probes: 0,
-            window: Marks::default(),
+            window: FailureWindow::default(),
             latencies: Default::default(),
             is_degraded: false,
         }
@@ -154,7 +192,7 @@ impl Tracker {
         let recoveries = self.gate.recoveries();
         if recoveries != self.recoveries {
             (self.recoveries, self.consecutive_failures, self.failed_probes) = (recoveries, 0, 0);
-            self.window = Marks::default();
+            self.window = FailureWindow::default();
             self.trust();
         }
     }
@@ -189,18 +227,18 @@ impl Tracker {
         }
         self.window.add(is_bad, self.in_flight.clamp(MIN_WINDOW, MAX_WINDOW));
         // Three plus a tenth is out of reach for an endpoint with a few percent of bad calls.
-        let limit = 3 + self.window.len().max(MIN_WINDOW) / 10;
-        if self.window.bad() >= limit && !self.is_degraded && self.config.degrade {
+        let limit = 3 + self.window.calls().max(MIN_WINDOW) / 10;
+        if self.window.failures() >= limit && !self.is_degraded && self.config.degrade {
             tracing::warn!(endpoint = &**self.gate.name(), "degraded: {}", Doubt::Calls);
             self.is_degraded = true;
-        } else if self.window.bad() <= limit / 2 {
+        } else if self.window.failures() <= limit / 2 {
             self.trust();
         }
         if self.is_degraded {
             // Being overdue by another endpoint's standard is weaker evidence.
             let is_borrowed = call.is_overdue && !self.latencies[call.kind as usize].is_known();
-            let severity =
-                self.window.bad_share().unwrap_or_default() * if is_borrowed { 0.5 } else { 1.0 };
+            let severity = self.window.failure_rate().unwrap_or_default()
+                * if is_borrowed { 0.5 } else { 1.0 };
             self.gate.doubt(Doubt::Calls, severity as f32, None);
             if is_bad {
                 self.gate.note_bad_call(now);

@@ -3,37 +3,21 @@ use std::{
     task::{Context, Poll},
 };
 
-use backstop_core::{BoxError, Error, Partition, kit::Call};
+use backstop_core::{BoxError, ConfigError, Error, Partition, service::Call};
 use backstop_validate::{Validate, ValidateLayer};
 use bytes::Bytes;
-use http::{Extensions, HeaderMap, HeaderValue, Request, Uri, header};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use http::{Extensions, HeaderValue, Request, Uri, header};
 use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
-    Dialect, LlmRules,
-    api::{Operation, Purpose},
-    chain::Choice,
-    providers::Upstream,
-    request::{Analysis, Changes},
+    Dialect, LlmRules, Providers, operation::Operation, request::Analysis, upstream::Upstream,
 };
-
-const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-
-/// The first `anthropic-version` that takes no sampling settings. Versions are dates, and so sort.
-const NO_SAMPLING_FROM: &[u8] = b"2026-10-21";
-
-/// A request extension that limits the output, in whichever field each endpoint reads.
-///
-/// A limit in the body outranks it, and it outranks a chain's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TokenLimit(pub u64);
 
 /// Fits each attempt to one endpoint, judges its answer and counts what it cost.
 ///
 /// It writes in the model and a chain's settings, and leaves every other byte as it was. Make one
-/// with [`Providers::adapt`](crate::Providers::adapt), and put it right around the endpoint's client.
+/// with [`Providers::adapt`], and put it right around the endpoint's client.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct AdaptLayer {
@@ -41,8 +25,15 @@ pub struct AdaptLayer {
     validate: ValidateLayer,
 }
 
+impl Providers {
+    /// The layer that goes around the client of the endpoint with this name.
+    pub fn adapt(&self, name: &str) -> Result<AdaptLayer, ConfigError> {
+        self.named("endpoints", name).cloned().map(AdaptLayer::new)
+    }
+}
+
 impl AdaptLayer {
-    pub(crate) fn new(upstream: Arc<Upstream>) -> Self {
+    fn new(upstream: Arc<Upstream>) -> Self {
         Self { upstream, validate: ValidateLayer::default() }
     }
 
@@ -65,30 +56,6 @@ impl AdaptLayer {
 }
 
 impl Upstream {
-    pub(crate) fn changes<'a>(
-        &'a self,
-        analysis: &Analysis,
-        headers: &HeaderMap,
-        extensions: &'a Extensions,
-    ) -> Changes<'a> {
-        let model = self.model_override(analysis, extensions);
-        if analysis.operation.purpose != Purpose::Generate {
-            return Changes { model, ..Changes::default() };
-        }
-        let chain = extensions.get::<Choice>().map(|choice| &choice.chain);
-        let limit = extensions.get().map(|&TokenLimit(limit)| limit).or_else(|| chain?.max_tokens);
-        analysis.unset_only(Changes {
-            model,
-            token_limit: limit.map(|limit| (self.limit_field(), limit)),
-            temperature: chain.and_then(|chain| chain.temperature).filter(|_| {
-                let model =
-                    Partition::named(model.or(analysis.model.as_deref()).unwrap_or_default());
-                !forbids_temperature(analysis, headers)
-                    && self.memory.habits.takes_temperature(model)
-            }),
-        })
-    }
-
     /// Whether `model` goes into the path. An endpoint's own `model` may differ from the name of
     /// the deployment in its URL, so only another one replaces that.
     fn takes_in_path(&self, model: &str, analysis: &Analysis) -> bool {
@@ -114,12 +81,8 @@ impl Upstream {
             head.uri =
                 uri.ok_or_else(|| Error::bad_request("its path cannot take the endpoint's model"))?;
         }
-        if analysis.operation.dialect == Dialect::Anthropic
-            || self.provider.dialect == Dialect::Anthropic
-        {
-            head.headers
-                .entry("anthropic-version")
-                .or_insert(const { HeaderValue::from_static("2023-06-01") });
+        for dialect in [analysis.operation.dialect, self.provider.dialect] {
+            dialect.protocol().add_headers(&mut head.headers);
         }
         if analysis.is_stream && self.memory.hangs_up_after_streams.load(Relaxed) {
             head.headers.insert(header::CONNECTION, const { HeaderValue::from_static("close") });
@@ -128,22 +91,9 @@ impl Upstream {
     }
 }
 
-/// Whether the Messages API would refuse this request if it had a temperature.
-fn forbids_temperature(analysis: &Analysis, headers: &HeaderMap) -> bool {
-    let version = headers.get("anthropic-version").map(HeaderValue::as_bytes);
-    analysis.operation.dialect == Dialect::Anthropic
-        && (analysis.settings.excludes_temperature || version >= Some(NO_SAMPLING_FROM))
-}
-
-/// `model` as one segment of a path.
-pub(crate) fn path_segment(dialect: Dialect, model: &str) -> String {
-    let name = if dialect == Dialect::Gemini { model.trim_start_matches("models/") } else { model };
-    utf8_percent_encode(name, IN_SEGMENT).to_string()
-}
-
 fn with_model(uri: &Uri, operation: Operation, model: &str) -> Option<Uri> {
     let mut target = uri.path_and_query()?.as_str().to_owned();
-    target.replace_range(operation.model_in(uri.path())?, &path_segment(operation.dialect, model));
+    target.replace_range(operation.model_in(uri.path())?, &operation.dialect.path_segment(model));
     let mut parts = uri.clone().into_parts();
     parts.path_and_query = Some(target.try_into().ok()?);
     Uri::from_parts(parts).ok()

@@ -7,7 +7,7 @@ use backstop_core::{ConfigError, Route};
 use http::Extensions;
 use serde::Deserialize;
 
-use crate::{Providers, Tier};
+use crate::Tier;
 
 /// Where a tier's or a model name's requests go, and what they ask for there.
 ///
@@ -63,12 +63,15 @@ impl Chain {
         self.models.get(endpoint).or(self.model.as_ref()).map(String::as_str)
     }
 
-    pub(crate) fn build(mut self, providers: &Providers) -> Result<Arc<Self>, ConfigError> {
+    pub(crate) fn build(
+        mut self,
+        check_name: impl Fn(&'static str, &str) -> Result<(), ConfigError>,
+    ) -> Result<Arc<Self>, ConfigError> {
         let problem = "must not be empty; leave it out to allow every endpoint";
         ConfigError::ensure(self.endpoints != Some(Vec::new()), "endpoints", problem)?;
         let endpoints = self.endpoints.as_deref().unwrap_or_default();
-        endpoints.iter().try_for_each(|name| providers.named("endpoints", name).map(drop))?;
-        self.models.keys().try_for_each(|name| providers.named("models", name).map(drop))?;
+        endpoints.iter().try_for_each(|name| check_name("endpoints", name))?;
+        self.models.keys().try_for_each(|name| check_name("models", name))?;
         let is_distinct = endpoints.iter().collect::<BTreeSet<_>>().len() == endpoints.len();
         ConfigError::ensure(
             is_distinct,

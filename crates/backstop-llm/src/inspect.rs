@@ -4,10 +4,7 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use backstop_core::{
-    BoxError, Error,
-    kit::{Call, Gather},
-};
+use backstop_core::{BoxError, Error, body::BytesBuilder, service::Call};
 use bytes::Bytes;
 use http::{HeaderMap, Request, header};
 use http_body::Body;
@@ -15,10 +12,7 @@ use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{
-    api::{Operation, Purpose},
-    request::Analysis,
-};
+use crate::{api::Purpose, operation::Operation, request::Analysis};
 
 /// Reads each request once, and marks it for the layers below. Put it on top of the stack.
 ///
@@ -62,7 +56,7 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let mut reading =
-            Reading { operation: Operation::of(&request), request, read: Gather::default() };
+            Reading { operation: Operation::of(&request), request, read: BytesBuilder::default() };
         // Most bodies are in memory already, and then nothing is cloned or boxed.
         let call = match reading.poll_inspect(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => Call::Made { future: self.inner.call(reading.request) },
@@ -81,7 +75,7 @@ where
 struct Reading<B> {
     request: Request<B>,
     operation: Operation,
-    read: Gather,
+    read: BytesBuilder,
 }
 
 impl<B> Reading<B>

@@ -1,55 +1,23 @@
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, header};
-use serde::Deserialize;
 
 use crate::{
-    AdaptLayer, Dialect, TokenLimit, adapt::path_segment, api::Operation, request::Analysis,
+    AdaptLayer, Probe, TokenLimit, extensions::Probing, operation::Operation, request::Analysis,
 };
 
 /// The least that every API accepts.
 const PROBE_TOKENS: u64 = 16;
 
-/// How to ask an endpoint whether it is well, while real traffic does not tell.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Probe {
-    /// List its models, which is free. Bedrock has no such list, and is not probed.
-    #[default]
-    Models,
-    /// Ask its model for at most 16 tokens, which is billed.
-    Completion,
-    /// Do not ask.
-    Off,
-}
-
-/// Marks a request as a probe.
-#[derive(Clone, Copy)]
-pub(crate) struct Probing;
-
 impl AdaptLayer {
     /// The endpoint's probe, to be sent through its rewrite and this layer.
     pub fn probe_request(&self) -> Option<Request<Bytes>> {
-        const MESSAGES: &str =
-            r#"{"messages":[{"role":"user","content":"Say OK."}],"stream":false}"#;
         let provider = &self.upstream.provider;
-        let model = path_segment(provider.dialect, provider.model.as_deref().unwrap_or_default());
-        let (path, body) = match (provider.probe, provider.dialect) {
-            (Probe::Off, _) | (Probe::Models, Dialect::Bedrock) => return None,
-            (Probe::Models, Dialect::Ollama) => ("/api/tags".into(), ""),
-            (Probe::Models, Dialect::Gemini) => ("/v1beta/models".into(), ""),
-            (Probe::Models, _) => ("/v1/models".into(), ""),
-            (Probe::Completion, Dialect::OpenAi) => ("/v1/chat/completions".into(), MESSAGES),
-            (Probe::Completion, Dialect::Anthropic) => ("/v1/messages".into(), MESSAGES),
-            (Probe::Completion, Dialect::Ollama) => ("/api/chat".into(), MESSAGES),
-            (Probe::Completion, Dialect::Gemini) => (
-                format!("/v1beta/models/{model}:generateContent"),
-                r#"{"contents":[{"role":"user","parts":[{"text":"Say OK."}]}]}"#,
-            ),
-            (Probe::Completion, Dialect::Bedrock) => (
-                format!("/model/{model}/converse"),
-                r#"{"messages":[{"role":"user","content":[{"text":"Say OK."}]}]}"#,
-            ),
+        let profile = provider.dialect.profile();
+        let model = provider.dialect.path_segment(provider.model.as_deref().unwrap_or_default());
+        let (path, body) = match provider.probe {
+            Probe::Off => return None,
+            Probe::Models => (profile.models_path?.to_owned(), ""),
+            Probe::Completion => (profile.probe.0.replace("{model}", &model), profile.probe.1),
         };
         let mut request =
             Request::get(path).extension(Probing).body(Bytes::from_static(body.as_bytes())).ok()?;

@@ -5,9 +5,9 @@ use std::{borrow::Cow, time::Duration};
 use backstop_core::{Class, Error, ErrorKind, Verdict};
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use crate::{Api, Dialect, judge::Complaint};
+use crate::{Api, Dialect, dialect::ErrorText, errors::ProviderError};
 
 /// A failure, ready to be sent to a caller in the shape that its SDK raises.
 ///
@@ -68,7 +68,7 @@ impl Problem {
             }
             (_, Class::Throttled) => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded"),
             // An answer of the wrong kind is no fault of the request's.
-            (_, Class::Unsuitable) if error.response().is_some_and(is_no_complaint) => {
+            (_, Class::Unsuitable) if error.response().is_some_and(reports_no_error) => {
                 (StatusCode::BAD_GATEWAY, "invalid_answer")
             }
             (_, Class::CallerError | Class::Unsuitable) => {
@@ -81,7 +81,7 @@ impl Problem {
         let mut problem =
             Self { retry_after: error.retry_after(), ..Self::new(status, code, error.to_string()) };
         if let Some(response) = error.response().filter(|_| !error.verdict().is_about_account()) {
-            problem.quote(Complaint::find(response.body()));
+            problem.quote(ProviderError::find(response.body()));
         }
         problem
     }
@@ -96,22 +96,22 @@ impl Problem {
         Self::new(StatusCode::BAD_GATEWAY, "upstream_unusable", "the provider turned the call away")
     }
 
-    fn quote(&mut self, complaint: Complaint<'_>) {
-        let Some(original) = complaint.original else { return };
-        let status = complaint.implied_status().and_then(|code| StatusCode::from_u16(code).ok());
+    fn quote(&mut self, reported: ProviderError<'_>) {
+        let Some(original) = reported.original else { return };
+        let status = reported.implied_status().and_then(|code| StatusCode::from_u16(code).ok());
         let is_limit = [Some(self.status), status].contains(&Some(StatusCode::TOO_MANY_REQUESTS));
         if self.status == StatusCode::BAD_REQUEST || is_limit {
             self.status = status.filter(StatusCode::is_client_error).unwrap_or(self.status);
         }
-        if let Some(code) = complaint.codes.first() {
+        if let Some(code) = reported.codes.first() {
             self.code = code.to_string().into();
         }
         // Providers name the account when they tell of its limits.
         if is_limit {
             return;
         }
-        if !complaint.message.is_empty() {
-            self.message = complaint.message.into_owned().into();
+        if !reported.message.is_empty() {
+            self.message = reported.message.into_owned().into();
         }
         self.original =
             original.is_object().then(|| String::from_utf8_lossy(original.as_bytes()).into());
@@ -134,61 +134,19 @@ impl Problem {
 
     /// The event that ends a broken stream, so that the official SDKs raise an error.
     pub fn to_event(&self, api: Api) -> Bytes {
-        let text = match api {
-            Api::Chat | Api::Completions | Api::Embeddings => {
-                format!("data: {}\n\n", self.to_json(Dialect::OpenAi))
-            }
-            Api::Responses => {
-                // The event is documented flat, but the SDK raises only on a nested `error`.
-                let nested = self.to_json(Dialect::OpenAi)["error"].take();
-                let event = json!({
-                    "type": "error",
-                    "code": self.code,
-                    "message": self.message,
-                    "param": null,
-                    "sequence_number": 0,
-                    "error": nested,
-                });
-                format!("event: error\ndata: {event}\n\n")
-            }
-            Api::Messages => {
-                format!("event: error\ndata: {}\n\n", self.to_json(Dialect::Anthropic))
-            }
-            Api::GenerateContent => format!("data: {}\n\n", self.to_json(Dialect::Gemini)),
-            Api::Converse => format!("{}\n", self.to_json(Dialect::Bedrock)),
-            Api::OllamaChat | Api::OllamaGenerate => format!("{}\n", self.to_json(Dialect::Ollama)),
-        };
-        text.into()
+        let dialect = Dialect::paths()
+            .find(|(_, path)| path.2 == Some(api))
+            .map(|(dialect, _)| dialect)
+            .unwrap_or_default();
+        dialect.protocol().error_event(api, self.text(), self.to_json(dialect)).into()
+    }
+
+    fn text(&self) -> ErrorText<'_> {
+        ErrorText { status: self.status.as_u16(), code: &self.code, message: &self.message }
     }
 
     fn to_json(&self, dialect: Dialect) -> Value {
-        let (status, message) = (self.status.as_u16(), &self.message);
-        let [openai, anthropic, gemini] = match status {
-            401 => ["authentication_error", "authentication_error", "UNAUTHENTICATED"],
-            403 => ["permission_error", "permission_error", "PERMISSION_DENIED"],
-            404 => ["invalid_request_error", "not_found_error", "NOT_FOUND"],
-            413 => ["invalid_request_error", "request_too_large", "INVALID_ARGUMENT"],
-            429 => ["rate_limit_error", "rate_limit_error", "RESOURCE_EXHAUSTED"],
-            503 => ["server_error", "overloaded_error", "UNAVAILABLE"],
-            504 => ["server_error", "timeout_error", "DEADLINE_EXCEEDED"],
-            500.. => ["server_error", "api_error", "INTERNAL"],
-            _ => ["invalid_request_error", "invalid_request_error", "INVALID_ARGUMENT"],
-        };
-        let mut json = match dialect {
-            Dialect::OpenAi => {
-                json!({
-                    "error": {"message": message, "type": openai, "param": null, "code": self.code},
-                })
-            }
-            Dialect::Anthropic => {
-                json!({"type": "error", "error": {"type": anthropic, "message": message}})
-            }
-            Dialect::Gemini => {
-                json!({"error": {"code": status, "message": message, "status": gemini}})
-            }
-            Dialect::Bedrock => json!({"message": message}),
-            Dialect::Ollama => json!({"error": message}),
-        };
+        let mut json = dialect.protocol().error_body(self.text());
         if let Some(Value::Object(error)) = json.get_mut("error") {
             error.extend(self.original_fields());
         }
@@ -205,9 +163,9 @@ impl Problem {
     }
 }
 
-fn is_no_complaint(response: &Response<Bytes>) -> bool {
-    let complaint = Complaint::find(response.body());
+fn reports_no_error(response: &Response<Bytes>) -> bool {
+    let reported = ProviderError::find(response.body());
     response.status().is_success()
-        && complaint.message.is_empty()
-        && complaint.implied_status().is_none()
+        && reported.message.is_empty()
+        && reported.implied_status().is_none()
 }

@@ -1,53 +1,27 @@
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use backstop_core::ConfigError;
 use http::Uri;
 use serde::Deserialize;
 
-use crate::{Dialect, ErrorRule, Price, Probe};
+use crate::{Auth, Dialect, ErrorRule, LimitField, Price, Secret};
 
-/// Text that `Debug` does not show.
-#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
-#[serde(transparent)]
-pub struct Secret(String);
+/// The headers in which providers take the name of an account.
+pub const ACCOUNT_HEADERS: [&str; 3] =
+    ["openai-organization", "openai-project", "anthropic-workspace-id"];
 
-impl Secret {
-    /// The text.
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<hidden>")
-    }
-}
-
-/// The header in which a key is sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Auth {
-    /// `Authorization: Bearer`, as most providers want.
-    Bearer,
-    /// `api-key`, for Azure.
-    ApiKey,
-    /// `x-api-key`, for Anthropic.
-    XApiKey,
-    /// `x-goog-api-key`, for Gemini's own API.
-    XGoogApiKey,
-}
-
-/// The field in which a chat endpoint takes a limit on output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+/// How to ask an endpoint whether it is well, while real traffic does not tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum LimitField {
-    /// `max_tokens`, the only one that Ollama reads.
-    MaxTokens,
-    /// `max_completion_tokens`, the only one that OpenAI's reasoning models take.
-    MaxCompletionTokens,
+pub enum Probe {
+    /// List its models, which is free. Bedrock has no such list, and is not probed.
+    #[default]
+    Models,
+    /// Ask its model for at most 16 tokens, which is billed.
+    Completion,
+    /// Do not ask.
+    Off,
 }
 
 /// One endpoint of an LLM provider: where it is, what it speaks and what it serves.
@@ -98,7 +72,7 @@ pub struct Provider {
 impl Provider {
     /// An endpoint that speaks `dialect`.
     pub fn new(dialect: Dialect, url: impl Into<String>) -> Self {
-        Self { dialect, url: Secret(url.into()), ..Self::default() }
+        Self { dialect, url: Secret::new(url), ..Self::default() }
     }
 
     /// OpenAI, or anything compatible with it, as in `https://api.openai.com/v1`.
@@ -145,7 +119,7 @@ impl Provider {
 
     /// Its API key. White space around it is ignored.
     pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: Some(Secret(key.into())), ..self }
+        Self { key: Some(Secret::new(key)), ..self }
     }
 
     /// How its key is sent. Default: as its dialect does.
@@ -155,7 +129,7 @@ impl Provider {
 
     /// A header for each request to it.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.headers.insert(name.into(), Secret(value.into()));
+        self.headers.insert(name.into(), Secret::new(value));
         self
     }
 
@@ -207,18 +181,14 @@ impl Provider {
 
     /// The name and value of the header that carries its key.
     pub fn key_header(&self) -> Option<(&'static str, Secret)> {
-        let auth = self.auth.unwrap_or(match self.dialect {
-            Dialect::Anthropic => Auth::XApiKey,
-            Dialect::Gemini => Auth::XGoogApiKey,
-            Dialect::OpenAi | Dialect::Bedrock | Dialect::Ollama => Auth::Bearer,
-        });
+        let auth = self.auth.unwrap_or(self.dialect.profile().auth);
         let (key_header, scheme) = match auth {
             Auth::Bearer => ("authorization", "Bearer "),
             Auth::ApiKey => ("api-key", ""),
             Auth::XApiKey => ("x-api-key", ""),
             Auth::XGoogApiKey => ("x-goog-api-key", ""),
         };
-        Some((key_header, Secret(format!("{scheme}{}", self.key.as_ref()?.0.trim()))))
+        Some((key_header, Secret::new(format!("{scheme}{}", self.key.as_ref()?.expose().trim()))))
     }
 
     pub(crate) fn speaks(&self, dialect: Dialect) -> bool {
@@ -227,14 +197,15 @@ impl Provider {
 
     /// Checks the settings, and returns the URL.
     pub(crate) fn check(&self) -> Result<Uri, ConfigError> {
-        let url = self.url.0.trim().parse::<Uri>().ok();
+        let url = self.url.expose().trim().parse::<Uri>().ok();
         let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
         let url = url.ok_or_else(|| {
             self.mistake("url", "must be a URL that starts with http:// or https://")
         })?;
-        let is_blank = self.key.as_ref().is_some_and(|key| key.0.trim().is_empty());
+        let is_blank = self.key.as_ref().is_some_and(|key| key.expose().trim().is_empty());
         self.ensure(!is_blank, "key", "is empty")?;
-        let is_placeholder = self.key.as_ref().is_some_and(|key| names_variable(key.0.trim()));
+        let is_placeholder =
+            self.key.as_ref().is_some_and(|key| names_variable(key.expose().trim()));
         let problem =
             "looks like the name of a variable; give its value or, in the gateway, `api_key_env`";
         self.ensure(!is_placeholder, "key", problem)?;

@@ -1,24 +1,8 @@
-use std::{
-    collections::HashMap,
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::{collections::HashMap, fmt, sync::Arc};
 
 use backstop_core::{ConfigError, Route};
-use http::{Extensions, Uri};
 
-use crate::{
-    AdaptLayer, Auth, LimitField, Provider, SpendReport, SteerLayer,
-    api::Purpose,
-    chain::Choice,
-    habits::Habits,
-    objects::{Objects, Ties},
-    request::Analysis,
-    spend::Meter,
-};
+use crate::{Chain, Provider, SpendReport, objects::Ties, upstream::Upstream};
 
 /// A set of checked endpoints, in order of preference, and what has been learned of them.
 ///
@@ -29,33 +13,6 @@ pub struct Providers(Arc<Set>);
 struct Set {
     upstreams: Vec<Arc<Upstream>>,
     by_name: HashMap<String, usize>,
-}
-
-pub(crate) struct Upstream {
-    pub(crate) provider: Provider,
-    /// Whether it is one of several, so that it matters who made an object.
-    pub(crate) has_siblings: bool,
-    is_openai: bool,
-    /// Whether its URL ends in an Azure deployment, which stands for a model.
-    pub(crate) has_deployment_in_url: bool,
-    /// A hash of the path and query at which it last answered a chat, or 0.
-    pub(crate) proven_target: AtomicU64,
-    pub(crate) memory: Arc<Memory>,
-}
-
-/// What outlives a change of settings.
-#[derive(Default)]
-pub(crate) struct Memory {
-    pub(crate) meter: Meter,
-    pub(crate) objects: Objects,
-    /// The responses whose conversations declare a tool with effects, which later turns inherit.
-    pub(crate) responses_with_effects: Objects,
-    pub(crate) habits: Habits,
-    pub(crate) rejects_max_tokens: AtomicBool,
-    /// Whether it has given vectors without confirming that they are of the model asked for.
-    pub(crate) ignores_embedding_name: AtomicBool,
-    /// llama.cpp hangs up after a stream unannounced, which would fail the next call.
-    pub(crate) hangs_up_after_streams: AtomicBool,
 }
 
 impl Providers {
@@ -91,14 +48,8 @@ impl Providers {
                 return Err(ConfigError::new("name", "is used twice").at_endpoint(&provider.name));
             }
             let known = earlier.and_then(|earlier| earlier.get(&provider.name));
-            set.upstreams.push(Arc::new(Upstream {
-                has_siblings,
-                has_deployment_in_url: has_deployment(&url),
-                proven_target: AtomicU64::default(),
-                is_openai: host.ends_with("api.openai.com") || provider.auth == Some(Auth::ApiKey),
-                memory: known.map(|known| known.memory.clone()).unwrap_or_default(),
-                provider,
-            }));
+            let memory = known.map(|known| known.memory.clone()).unwrap_or_default();
+            set.upstreams.push(Arc::new(Upstream::new(provider, &url, has_siblings, memory)));
         }
         Ok(Self(Arc::new(set)))
     }
@@ -106,16 +57,6 @@ impl Providers {
     /// The endpoints, each with its name.
     pub fn iter(&self) -> impl Iterator<Item = &Provider> {
         self.upstreams().map(|upstream| &upstream.provider)
-    }
-
-    /// The layer that keeps each request to the endpoints that can serve it.
-    pub fn steer(&self) -> SteerLayer {
-        SteerLayer::new(self.clone())
-    }
-
-    /// The layer that goes around the client of the endpoint with this name.
-    pub fn adapt(&self, name: &str) -> Result<AdaptLayer, ConfigError> {
-        self.named("endpoints", name).cloned().map(AdaptLayer::new)
     }
 
     /// What has been spent so far.
@@ -135,6 +76,11 @@ impl Providers {
         self.get(name).ok_or_else(|| {
             ConfigError::new(setting, format!("names {name:?}, which is no endpoint"))
         })
+    }
+
+    /// Checks a chain against these endpoints.
+    pub(crate) fn chain(&self, chain: Chain) -> Result<Arc<Chain>, ConfigError> {
+        chain.build(|setting, name| self.named(setting, name).map(drop))
     }
 
     fn get(&self, name: &str) -> Option<&Arc<Upstream>> {
@@ -157,71 +103,8 @@ impl Providers {
     }
 }
 
-impl Memory {
-    /// Whether a request with these ties goes on with a conversation that has a tool with effects.
-    pub(crate) fn has_effects(&self, ties: &Ties) -> bool {
-        ties.ids.iter().any(|&id| self.responses_with_effects.has(id))
-    }
-}
-
-impl Upstream {
-    pub(crate) fn name(&self) -> &str {
-        &self.provider.name
-    }
-
-    /// The model to ask for in place of the caller's, if any.
-    pub(crate) fn model_override<'a>(
-        &'a self,
-        analysis: &Analysis,
-        extensions: &'a Extensions,
-    ) -> Option<&'a str> {
-        let own = self.provider.model.as_deref().filter(|_| analysis.operation.takes_chat_model());
-        let chosen = extensions.get::<Choice>().filter(|choice| {
-            let is_for_chat = !choice.is_exact && !analysis.operation.takes_chat_model();
-            let yields_to_caller =
-                choice.tier.is_some() && !analysis.wants_any_model() && own.is_none();
-            !is_for_chat && !yields_to_caller
-        });
-
-        chosen.and_then(|choice| choice.chain.model_at(self.name())).or(own)
-    }
-
-    /// The model that a request really asks this endpoint for.
-    pub(crate) fn model<'a>(
-        &'a self,
-        analysis: &'a Analysis,
-        extensions: &'a Extensions,
-    ) -> Option<&'a str> {
-        let callers =
-            analysis.model.as_deref().filter(|_| analysis.operation.purpose != Purpose::Objects);
-        self.model_override(analysis, extensions).or(callers)
-    }
-
-    pub(crate) fn limit_field(&self) -> LimitField {
-        self.provider.limit_field.unwrap_or(
-            match self.is_openai || self.memory.rejects_max_tokens.load(Relaxed) {
-                true => LimitField::MaxCompletionTokens,
-                false => LimitField::MaxTokens,
-            },
-        )
-    }
-}
-
-/// Other hosts have `/deployments/ID` too, where the id is no model's name.
-fn has_deployment(url: &Uri) -> bool {
-    let is_azure = url.path().contains("/openai/")
-        || url.query().is_some_and(|query| query.contains("api-version="));
-    is_azure && url.path().contains("/deployments/")
-}
-
 impl fmt::Debug for Providers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.upstreams()).finish()
-    }
-}
-
-impl fmt::Debug for Upstream {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name().fmt(f)
     }
 }

@@ -4,17 +4,20 @@ use std::{
     task::{Context, Poll},
 };
 
-use backstop_core::{BoxError, Class, ConfigError, Error, ErrorKind, Replayable, Route, kit::Call};
+use backstop_core::{
+    BoxError, Class, ConfigError, Error, ErrorKind, Replayable, Route, service::Call,
+};
 use http::{Extensions, Request};
 use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
-    Api, Chain, Dialect, Providers, Secret,
+    Api, Chain, Dialect, Providers,
     api::Purpose,
     chain::{Choice, narrow},
-    providers::Upstream,
+    extensions::VectorHome,
     request::Analysis,
+    upstream::Upstream,
 };
 
 /// Keeps each request to the endpoints that can serve it, by narrowing its [`Route`].
@@ -25,11 +28,6 @@ use crate::{
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SteerLayer(Arc<Map>);
-
-/// Marks a request for an embedding model that nobody declares. Only from this URL are vectors
-/// taken on trust.
-#[derive(Clone)]
-pub(crate) struct VectorHome(pub(crate) Secret);
 
 #[derive(Clone, Debug)]
 struct Map {
@@ -42,8 +40,15 @@ struct Map {
     families: BTreeMap<String, Arc<Chain>>,
 }
 
+impl Providers {
+    /// The layer that keeps each request to the endpoints that can serve it.
+    pub fn steer(&self) -> SteerLayer {
+        SteerLayer::new(self.clone())
+    }
+}
+
 impl SteerLayer {
-    pub(crate) fn new(providers: Providers) -> Self {
+    fn new(providers: Providers) -> Self {
         let speakers = Dialect::ALL.map(|dialect| {
             let names = providers.iter().filter(|p| p.speaks(dialect)).map(|p| &p.name);
             providers.iter().any(|p| !p.speaks(dialect)).then(|| Route::any().only(names))
@@ -68,7 +73,7 @@ impl SteerLayer {
                 format!("has {model:?}; a route is named for a model, with `*` only at the end");
             return Err(ConfigError::new("routes", problem));
         }
-        let earlier = routes.insert(name.to_owned(), chain.build(&map.providers)?);
+        let earlier = routes.insert(name.to_owned(), map.providers.chain(chain)?);
         ConfigError::ensure(earlier.is_none(), "routes", "must not name a model twice")?;
         Ok(self)
     }

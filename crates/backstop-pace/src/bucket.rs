@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use backstop_core::kit::Quota;
+use backstop_core::rate_limit::Quota;
 use tokio::time::Instant;
 
 /// One part in this many of a server's limit is left unused, since calls overtake one another on

@@ -4,10 +4,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use backstop_core::{
-    BoxError, Class, Deadline, Error, Verdict,
-    kit::{self, Expiry, Scope},
-};
+use backstop_core::{BoxError, Class, Deadline, Error, RequestContext, Verdict, service, time};
 use futures_util::future::{Either, select};
 use http::{Request, Response};
 use http_body::Body;
@@ -15,10 +12,10 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower_service::Service;
 
-use crate::{lane::Ticket, limit::Hold, pacer::Claim};
+use crate::{lane::Admission, limit::Delay, pacer::Claim};
 
 /// A request that may go now, and a service that is ready for it.
-type Turn<S, B> = (S, Request<B>, Claim, Ticket);
+type Turn<S, B> = (S, Request<B>, Claim, Admission);
 
 pin_project! {
     /// The future of [`Pace`](crate::Pace). It allocates only if the request must wait.
@@ -29,7 +26,7 @@ pin_project! {
         waiting: Option<Pin<Box<dyn Future<Output = Result<Turn<S, B>, Error>> + Send>>>,
         #[pin]
         call: Option<S::Future>,
-        admitted: Option<(Claim, Ticket)>,
+        admitted: Option<(Claim, Admission)>,
     }
 }
 
@@ -39,7 +36,7 @@ where
     B: Body + Send + 'static,
 {
     #[inline]
-    pub(crate) fn sent(future: S::Future, admitted: Option<(Claim, Ticket)>) -> Self {
+    pub(crate) fn sent(future: S::Future, admitted: Option<(Claim, Admission)>) -> Self {
         Self { waiting: None, call: Some(future), admitted }
     }
 
@@ -49,7 +46,7 @@ where
     }
 }
 
-fn refusal((kind, wait): Hold) -> Error {
+fn refusal((kind, wait): Delay) -> Error {
     Error::new(kind, Verdict::new(Class::Throttled).with_wait(Some(wait)))
 }
 
@@ -62,12 +59,11 @@ where
     S: Service<Request<B>, Error: Into<BoxError> + 'static> + Clone,
     B: Body,
 {
-    let (scope, now) = (Scope::current(), Instant::now());
-    let patience = Expiry::at_most(kit::after(now, claim.pacer.max_wait()));
-    let give_up = request.extensions().get().map_or(patience, |&Deadline(at)| at.min(patience));
+    let now = Instant::now();
+    let Deadline(give_up) = Deadline::at_most(&request, now, claim.pacer.max_wait());
     let mut line = None;
-    if !scope.queues_above {
-        if let Some(hold) = claim.hold(now).filter(|&(_, wait)| kit::after(now, wait) >= give_up) {
+    if RequestContext::of(&request).placement.is_none() {
+        if let Some(hold) = claim.hold(now).filter(|&(_, wait)| time::after(now, wait) >= give_up) {
             return Err(refusal(hold));
         }
         tracing::debug!(endpoint = &**claim.pacer.gate.name(), "waiting for a turn");
@@ -79,9 +75,9 @@ where
         let Some(hold @ (kind, wait)) = claim.hold(Instant::now()) else {
             // Readiness comes first, since a cooldown can begin while the service is busy.
             let mut service = service.clone();
-            kit::ready(&mut service).await?;
+            service::ready(&mut service).await?;
             match claim.admit(Instant::now()) {
-                Ok(ticket) => return Ok((service, request, claim, ticket)),
+                Ok(admission) => return Ok((service, request, claim, admission)),
                 Err(_) => continue,
             }
         };
@@ -103,14 +99,14 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some(waiting) = this.waiting {
-            let (mut service, request, claim, ticket) = ready!(waiting.as_mut().poll(cx))?;
-            (*this.waiting, *this.admitted) = (None, Some((claim, ticket)));
+            let (mut service, request, claim, admission) = ready!(waiting.as_mut().poll(cx))?;
+            (*this.waiting, *this.admitted) = (None, Some((claim, admission)));
             this.call.set(Some(service.call(request)));
         }
         let result = ready!(this.call.as_pin_mut().expect("polled after completion").poll(cx));
         let result = result.map_err(Error::wrap);
-        if let Some((claim, ticket)) = this.admitted.take() {
-            claim.settle(&ticket, result.as_ref());
+        if let Some((claim, admission)) = this.admitted.take() {
+            claim.settle(&admission, result.as_ref());
         }
         Poll::Ready(result)
     }

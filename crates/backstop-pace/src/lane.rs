@@ -2,14 +2,11 @@
 
 use std::{sync::Weak, time::Duration};
 
-use backstop_core::{
-    ErrorKind,
-    kit::{self, Quota},
-};
+use backstop_core::{ErrorKind, rate_limit::Quota, time};
 use tokio::{sync::Notify, time::Instant};
 
 use crate::{
-    limit::{Hold, Limit, Load},
+    limit::{Cost, Delay, Limit},
     ramp::Ramp,
 };
 
@@ -20,7 +17,7 @@ const MAX_UNEXPLAINED_PAUSE: Duration = Duration::from_secs(10);
 
 /// A call's place in its lane.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Ticket {
+pub(crate) struct Admission {
     number: u64,
     sent: Instant,
     /// The lane's totals, this call included.
@@ -36,14 +33,13 @@ struct Totals {
 
 #[derive(Debug, Default)]
 pub(crate) struct Lane {
-    tickets: u64,
+    admitted: u64,
     totals: Totals,
     /// The latest call whose response has been read for limits.
     mirrored: u64,
     limits: Vec<Limit>,
     ramp: Option<Ramp>,
     unexplained: u32,
-    pub(crate) last_used: Option<Instant>,
     /// The first waiter's, to ring when its wait may have become shorter.
     pub(crate) bell: Weak<Notify>,
 }
@@ -55,7 +51,7 @@ impl Lane {
     }
 
     /// What a call of this weight must wait for, if anything.
-    pub(crate) fn hold(&mut self, weight: u64, now: Instant) -> Option<Hold> {
+    pub(crate) fn hold(&mut self, weight: u64, now: Instant) -> Option<Delay> {
         let expired = self.limits.extract_if(.., |limit| limit.expires <= now);
         if let Some(reset) = expired.filter(Limit::is_used_up).map(|limit| limit.expires).max() {
             // The other limits do not say what this one allows after its reset.
@@ -63,27 +59,27 @@ impl Lane {
             self.cool(reset, now);
         }
         self.ramp.take_if(|ramp| ramp.is_over(now));
-        let holds = self.limits.iter_mut().map(|limit| limit.hold(Load::one(weight), now));
+        let holds = self.limits.iter_mut().map(|limit| limit.hold(Cost::one(weight), now));
         holds
             .max_by_key(|&(_, wait)| wait)
             .or_else(|| Some((ErrorKind::CoolingDown, self.ramp?.wait(now))))
             .filter(|(_, wait)| !wait.is_zero())
     }
 
-    pub(crate) fn admit(&mut self, weight: u64, now: Instant) -> Ticket {
-        self.limits.iter_mut().for_each(|limit| limit.take(Load::one(weight)));
+    pub(crate) fn admit(&mut self, weight: u64, now: Instant) -> Admission {
+        self.limits.iter_mut().for_each(|limit| limit.take(Cost::one(weight)));
         if let Some(ramp) = &mut self.ramp {
             ramp.admit();
         }
-        self.tickets += 1;
+        self.admitted += 1;
         self.totals.calls += 1;
         self.totals.weight += u128::from(weight);
-        Ticket { number: self.tickets, sent: now, totals: self.totals }
+        Admission { number: self.admitted, sent: now, totals: self.totals }
     }
 
     /// Gives back what a call took, since it was never sent.
     pub(crate) fn refund(&mut self, weight: u64) {
-        self.limits.iter_mut().for_each(|limit| limit.refund(Load::one(weight)));
+        self.limits.iter_mut().for_each(|limit| limit.refund(Cost::one(weight)));
         self.totals.calls = self.totals.calls.saturating_sub(1);
         self.totals.weight = self.totals.weight.saturating_sub(weight.into());
         self.ring();
@@ -92,24 +88,26 @@ impl Lane {
     /// Takes the server's word for its limits, unless a later call has brought newer.
     pub(crate) fn mirror(
         &mut self,
-        ticket: &Ticket,
+        admission: &Admission,
         quotas: &[Quota],
         good_for: Duration,
         now: Instant,
     ) {
         // A ticket that has yet to be issued is from before the lane was last forgotten.
-        if !(self.mirrored..=self.tickets).contains(&ticket.number) {
+        if !(self.mirrored..=self.admitted).contains(&admission.number) {
             return;
         }
-        self.mirrored = ticket.number;
-        let weight = self.totals.weight.saturating_sub(ticket.totals.weight);
-        let since = Load {
-            calls: self.totals.calls.saturating_sub(ticket.totals.calls),
+        self.mirrored = admission.number;
+        let weight = self.totals.weight.saturating_sub(admission.totals.weight);
+        let since = Cost {
+            calls: self.totals.calls.saturating_sub(admission.totals.calls),
             weight: weight.try_into().unwrap_or(u64::MAX),
         };
         self.limits.clear();
         self.limits.extend(
-            quotas.iter().filter_map(|quota| Limit::new(quota, ticket.sent, since, good_for, now)),
+            quotas
+                .iter()
+                .filter_map(|quota| Limit::new(quota, admission.sent, since, good_for, now)),
         );
         self.ring();
     }
@@ -139,6 +137,6 @@ impl Lane {
         }
         self.unexplained = self.unexplained.saturating_add(1);
         let doublings = self.unexplained.checked_sub(UNEXPLAINED_IN_A_ROW)?;
-        Some(kit::doubled(UNEXPLAINED_PAUSE, doublings, MAX_UNEXPLAINED_PAUSE))
+        Some(time::doubled(UNEXPLAINED_PAUSE, doublings, MAX_UNEXPLAINED_PAUSE))
     }
 }

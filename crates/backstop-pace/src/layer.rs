@@ -2,46 +2,21 @@ use std::{
     fmt,
     sync::Arc,
     task::{Context, Poll},
-    time::Duration,
 };
 
-#[cfg(feature = "serde")]
-use backstop_core::kit::duration;
 use backstop_core::{
-    BoxError, ConfigError, Error, Gates, Partition, Weight,
-    kit::{self, Table},
+    BoxError, ConfigError, Error, Gates, Partition, Weight, credentials, state::StateTable,
 };
 use http::{Extensions, Request, Response};
 use http_body::Body;
+use tokio::time::Instant;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
-    PaceFuture,
+    PaceConfig, PaceFuture,
     pacer::{Claim, Pacer},
 };
-
-backstop_core::config! {
-    /// The settings of a [`PaceLayer`].
-    pub struct PaceConfig {
-        /// With `false`, requests pass straight through. Default: `true`.
-        enabled: bool = true,
-        /// A limit on calls that is known in advance. Default: none.
-        requests_per_minute: Option<u64> = None,
-        /// A limit on the calls' total [`Weight`] that is known in advance. Default: none.
-        tokens_per_minute: Option<u64> = None,
-        /// How much of those limits may be used at once, as the time it takes to earn. Default: 1 s.
-        burst: Duration ["duration::required"] = Duration::from_secs(1),
-        /// The longest that one response can hold other requests back. Default: 5 min.
-        max_cooldown: Duration ["duration::required"] = Duration::from_secs(300),
-        /// The longest that a request waits for its turn. Default: 60 s.
-        max_wait: Duration ["duration::required"] = Duration::from_secs(60),
-        /// The most requests that wait for one origin. Default: 10,000.
-        max_queued: usize = 10_000,
-        /// The most bytes of request bodies that wait for one origin. Default: 512 MiB.
-        max_queued_bytes: u64 = 512 << 20,
-    }
-}
 
 impl PaceConfig {
     /// Checks the settings, and makes a layer that paces each origin apart.
@@ -69,7 +44,7 @@ type Partitioner = Arc<dyn Fn(&Extensions) -> Partition + Send + Sync>;
 #[derive(Clone)]
 pub struct PaceLayer {
     config: PaceConfig,
-    pacers: Table<Pacer>,
+    pacers: StateTable<Pacer>,
     partitioner: Option<Partitioner>,
 }
 
@@ -85,8 +60,7 @@ impl PaceLayer {
         PaceConfig::default()
     }
 
-    /// A layer with the same settings and new state, which keeps its cooldowns in `gates`. Inside
-    /// failover, give it the endpoint's gate.
+    /// A layer with the same settings and new state, which keeps its cooldowns in `gates`.
     #[must_use]
     pub fn gates(&self, gates: impl Into<Gates>) -> Self {
         Self::new(self.config.clone(), gates.into(), self.partitioner.clone())
@@ -115,7 +89,7 @@ impl PaceLayer {
         let settings = config.clone();
         Self {
             config,
-            pacers: Table::new(gates, move |gate| Pacer::new(&settings, gate)),
+            pacers: StateTable::new(gates, move |gate| Pacer::new(&settings, gate)),
             partitioner,
         }
     }
@@ -134,21 +108,21 @@ impl<S> Layer<S> for PaceLayer {
 #[derive(Clone)]
 pub struct Pace<S> {
     inner: S,
-    pacers: Option<Table<Pacer>>,
+    pacers: Option<StateTable<Pacer>>,
     partitioner: Option<Partitioner>,
 }
 
 impl<S> Pace<S> {
     #[inline]
     fn claim<B>(&mut self, request: &Request<B>) -> Option<Claim> {
-        let pacer = self.pacers.as_mut()?.lease(request.uri());
+        let pacer = self.pacers.as_mut()?.for_request(request);
         let extensions = request.extensions();
         let mut partition = match &self.partitioner {
             Some(partition) => partition(extensions),
             None => extensions.get().copied().unwrap_or_default(),
         };
         if pacer.gate.sees_caller_credentials(request.uri()) {
-            partition = kit::caller_partition(partition, request);
+            partition = credentials::caller_partition(partition, request);
         }
         Some(Claim {
             pacer,
@@ -179,9 +153,9 @@ where
             return PaceFuture::sent(self.inner.call(request), None);
         };
         if !claim.pacer.queue.has_line(claim.partition.0)
-            && let Ok(ticket) = claim.admit(kit::now())
+            && let Ok(admission) = claim.admit(Instant::now())
         {
-            return PaceFuture::sent(self.inner.call(request), Some((claim, ticket)));
+            return PaceFuture::sent(self.inner.call(request), Some((claim, admission)));
         }
         // What the inner service has reserved is given up, so that others can use it meanwhile.
         self.inner = self.inner.clone();

@@ -27,6 +27,7 @@
 //! Limits that are known in advance go in the [`PaceConfig`].
 
 mod bucket;
+mod config;
 mod future;
 mod lane;
 mod layer;
@@ -34,5 +35,6 @@ mod limit;
 mod pacer;
 mod ramp;
 
+pub use config::PaceConfig;
 pub use future::PaceFuture;
-pub use layer::{Pace, PaceConfig, PaceLayer};
+pub use layer::{Pace, PaceLayer};

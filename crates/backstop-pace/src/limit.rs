@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use backstop_core::{
     ErrorKind,
-    kit::{self, Quota, Resource},
+    rate_limit::{Quota, Resource},
+    time,
 };
 use tokio::time::Instant;
 
@@ -12,16 +13,16 @@ use crate::bucket::Bucket;
 ///
 /// A queue takes a `RateLimited` wait for the time between turns, and a `CoolingDown` one for a
 /// pause that all its waiters share.
-pub(crate) type Hold = (ErrorKind, Duration);
+pub(crate) type Delay = (ErrorKind, Duration);
 
 /// Some calls, and their total weight.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Load {
+pub(crate) struct Cost {
     pub(crate) calls: u64,
     pub(crate) weight: u64,
 }
 
-impl Load {
+impl Cost {
     pub(crate) fn one(weight: u64) -> Self {
         Self { calls: 1, weight }
     }
@@ -56,7 +57,7 @@ impl Limit {
     pub(crate) fn new(
         quota: &Quota,
         then: Instant,
-        since: Load,
+        since: Cost,
         good_for: Duration,
         now: Instant,
     ) -> Option<Self> {
@@ -69,7 +70,7 @@ impl Limit {
                 (Allowance::Left(left), good_for.min(quota.reset))
             }
         };
-        Some(Self { resource: quota.resource, allowance, expires: kit::after(now, good_for) })
+        Some(Self { resource: quota.resource, allowance, expires: time::after(now, good_for) })
     }
 
     /// Whether calls can only wait for it to expire.
@@ -77,7 +78,7 @@ impl Limit {
         matches!(self.allowance, Allowance::Left(..=0))
     }
 
-    pub(crate) fn hold(&mut self, load: Load, now: Instant) -> Hold {
+    pub(crate) fn hold(&mut self, load: Cost, now: Instant) -> Delay {
         let (cost, believed) = (load.cost(self.resource), self.expires - now);
         match &mut self.allowance {
             Allowance::Left(..=0) => (ErrorKind::CoolingDown, believed),
@@ -92,7 +93,7 @@ impl Limit {
         }
     }
 
-    pub(crate) fn take(&mut self, load: Load) {
+    pub(crate) fn take(&mut self, load: Cost) {
         let cost = load.cost(self.resource);
         match &mut self.allowance {
             Allowance::Refills(bucket) => bucket.take(cost),
@@ -100,7 +101,7 @@ impl Limit {
         }
     }
 
-    pub(crate) fn refund(&mut self, load: Load) {
+    pub(crate) fn refund(&mut self, load: Cost) {
         let cost = load.cost(self.resource);
         match &mut self.allowance {
             Allowance::Refills(bucket) => bucket.refund(cost),

@@ -1,25 +1,24 @@
 //! One endpoint's lanes, shared between threads.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use backstop_core::{
     Class, Error, ErrorKind, Gate, Partition, Verdict,
-    kit::{self, Lease, Queue},
+    queue::Queue,
+    rate_limit,
+    state::{BoundedMap, StateRef},
+    sync::Mutex,
+    time,
 };
 use http::{HeaderMap, Response};
-use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     PaceConfig,
     bucket::Bucket,
-    lane::{Lane, Ticket},
-    limit::Hold,
+    lane::{Admission, Lane},
+    limit::Delay,
 };
-
-/// Past this many partitions of one endpoint, the half that were used longest ago are forgotten.
-/// Their cooldowns are in the gate, and stay.
-const MAX_LANES: usize = 16_384;
 
 /// Timers are no finer than this.
 const MIN_WAIT: Duration = Duration::from_millis(1);
@@ -32,22 +31,16 @@ pub(crate) struct Pacer {
 
 struct State {
     config: PaceConfig,
-    lanes: HashMap<Partition, Lane>,
+    /// A partition that is forgotten keeps its cooldown, which is in the gate.
+    lanes: BoundedMap<Partition, Lane>,
     /// The limits that were told in advance, which all partitions share.
     requests: Option<Bucket>,
     tokens: Option<Bucket>,
 }
 
 impl State {
-    fn lane(&mut self, partition: Partition, now: Instant) -> &mut Lane {
-        if self.lanes.len() >= MAX_LANES && !self.lanes.contains_key(&partition) {
-            let mut by_use: Vec<_> = self.lanes.drain().collect();
-            by_use.sort_unstable_by_key(|(_, lane)| lane.last_used);
-            self.lanes.extend(by_use.drain(MAX_LANES / 2..));
-        }
-        let lane = self.lanes.entry(partition).or_default();
-        lane.last_used = Some(now);
-        lane
+    fn lane(&mut self, partition: Partition) -> &mut Lane {
+        self.lanes.get_or_default(partition)
     }
 
     fn told(&mut self, weight: u64) -> impl Iterator<Item = (&mut Bucket, u64)> {
@@ -59,8 +52,12 @@ impl State {
 impl Pacer {
     pub(crate) fn new(config: &PaceConfig, gate: Gate) -> Self {
         let queue = Queue::new(config.max_queued, config.max_queued_bytes);
-        let state =
-            State { config: config.clone(), lanes: HashMap::new(), requests: None, tokens: None };
+        let state = State {
+            config: config.clone(),
+            lanes: BoundedMap::default(),
+            requests: None,
+            tokens: None,
+        };
         let pacer = Self { gate, queue, state: Mutex::new(state) };
         pacer.configure(config);
         pacer
@@ -86,36 +83,36 @@ impl Pacer {
 
 /// A request's claim on an endpoint's limits.
 pub(crate) struct Claim {
-    pub(crate) pacer: Lease<Pacer>,
+    pub(crate) pacer: StateRef<Pacer>,
     pub(crate) partition: Partition,
     pub(crate) weight: u64,
 }
 
 impl Claim {
     /// Lets the call go, or says what it must wait for.
-    pub(crate) fn admit(&self, now: Instant) -> Result<Ticket, Hold> {
+    pub(crate) fn admit(&self, now: Instant) -> Result<Admission, Delay> {
         let mut state = self.pacer.state.lock();
-        let ticket = self.free_lane(&mut state, now)?.admit(self.weight, now);
+        let admission = self.free_lane(&mut state, now)?.admit(self.weight, now);
         state.told(self.weight).for_each(|(bucket, cost)| bucket.take(cost));
-        Ok(ticket)
+        Ok(admission)
     }
 
     /// What the call must wait for, if anything.
-    pub(crate) fn hold(&self, now: Instant) -> Option<Hold> {
+    pub(crate) fn hold(&self, now: Instant) -> Option<Delay> {
         self.free_lane(&mut self.pacer.state.lock(), now).err()
     }
 
     /// Rings whenever the call's wait may have become shorter. Only the first of a line asks.
     pub(crate) fn bell(&self) -> Arc<Notify> {
         let bell = Arc::default();
-        self.pacer.state.lock().lane(self.partition, Instant::now()).bell = Arc::downgrade(&bell);
+        self.pacer.state.lock().lane(self.partition).bell = Arc::downgrade(&bell);
         bell
     }
 
-    fn free_lane<'a>(&self, state: &'a mut State, now: Instant) -> Result<&'a mut Lane, Hold> {
+    fn free_lane<'a>(&self, state: &'a mut State, now: Instant) -> Result<&'a mut Lane, Delay> {
         let told = state.told(self.weight).map(|(bucket, cost)| bucket.wait(cost, now)).max();
         let told = told.filter(|wait| !wait.is_zero()).map(|wait| (ErrorKind::RateLimited, wait));
-        let lane = state.lane(self.partition, now);
+        let lane = state.lane(self.partition);
         if let Some(ends) = self.pacer.gate.cooling_until(self.partition, now) {
             lane.cool(ends, now);
             return Err((ErrorKind::CoolingDown, ends - now));
@@ -126,31 +123,31 @@ impl Claim {
         }
     }
 
-    pub(crate) fn settle<B>(&self, ticket: &Ticket, result: Result<&Response<B>, &Error>) {
+    pub(crate) fn settle<B>(&self, admission: &Admission, result: Result<&Response<B>, &Error>) {
         match result {
-            Ok(response) => self.learn(ticket, Verdict::of(result), response.headers()),
+            Ok(response) => self.learn(admission, Verdict::of(result), response.headers()),
             Err(error) if error.kind().is_refusal() => {
                 let mut state = self.pacer.state.lock();
                 state.told(self.weight).for_each(|(bucket, cost)| bucket.refund(cost));
-                state.lane(self.partition, Instant::now()).refund(self.weight);
+                state.lane(self.partition).refund(self.weight);
             }
             Err(error) => {
                 if let Some(response) = error.response() {
-                    self.learn(ticket, error.verdict(), response.headers());
+                    self.learn(admission, error.verdict(), response.headers());
                 }
             }
         }
     }
 
-    fn learn(&self, ticket: &Ticket, verdict: Verdict, headers: &HeaderMap) {
+    fn learn(&self, admission: &Admission, verdict: Verdict, headers: &HeaderMap) {
         let Pacer { gate, state, .. } = &*self.pacer;
-        let (quotas, now) = (kit::quotas(headers), Instant::now());
+        let (quotas, now) = (rate_limit::quotas(headers), Instant::now());
         let mut state = state.lock();
         let max_cooldown = state.config.max_cooldown;
-        let lane = state.lane(self.partition, now);
+        let lane = state.lane(self.partition);
         // An error page from a proxy has no limit headers, and that says nothing of the limits.
         if !quotas.is_empty() || verdict.class() == Class::Success {
-            lane.mirror(ticket, &quotas, max_cooldown, now);
+            lane.mirror(admission, &quotas, max_cooldown, now);
         }
         let pause = match verdict.class() {
             Class::Success => return lane.served(),
@@ -165,7 +162,7 @@ impl Claim {
         };
         if let Some(pause) = pause.filter(|pause| !pause.is_zero()) {
             tracing::info!(endpoint = &**gate.name(), ?pause, "cooling down");
-            let ends = kit::after(now, pause.min(max_cooldown));
+            let ends = time::after(now, pause.min(max_cooldown));
             gate.cool(self.partition, ends);
             lane.cool(gate.cooling_until(self.partition, now).unwrap_or(ends), now);
         }

@@ -2,13 +2,19 @@ use std::{
     fmt,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
 use backstop_core::{
-    BoxError, Class, Deadline, Error, HttpService, Resend, Stop, Verdict,
-    kit::{self, Effort, Expiry, Latitude, Replay, ResponseBody, Scope, Sent, Snapshot, loan},
+    BoxError, Class, Deadline, Error, HttpService, RequestContext, Resend, ResponseBody, Stop,
+    Verdict,
+    attempts::{AttemptStart, AttemptTracker},
+    body::ReadAhead,
+    resend::{ResendScope, Snapshot},
+    service,
+    sync::Mutex,
+    time,
 };
 use http::{Request, Response};
 use pin_project_lite::pin_project;
@@ -16,13 +22,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tower_service::Service;
 use tracing::Instrument;
 
-use crate::{
-    layer::Shared,
-    policy::{Retries, Situation},
-};
+use crate::policy::{Policy, Retries, Situation};
 
 /// The body of a response from [`Retry`](crate::Retry).
-pub type RetryBody<B> = Replay<B>;
+pub type RetryBody<B> = ReadAhead<B>;
 
 type Outcome<B> = Result<Response<RetryBody<B>>, Error>;
 
@@ -38,40 +41,38 @@ pin_project! {
         first: Option<S::Future>,
         resender: Option<Resender<S, B, R>>,
         rest: Option<Pin<Box<dyn Future<Output = Outcome<ResBody>> + Send>>>,
-        attempts: Option<u32>,
     }
+}
+
+#[derive(Debug)]
+pub(crate) struct Shared<S> {
+    pub(crate) policy: Arc<Policy>,
+    /// Cloned only for a resend. The lock spares the service from being `Sync`.
+    pub(crate) spare: Mutex<S>,
 }
 
 /// What it takes to send a request again.
 struct Resender<S, B, R: Resend<B>> {
     shared: Arc<Shared<S>>,
     snapshot: Option<Snapshot<B, R>>,
-    sent: Sent,
+    sent: AttemptStart,
 }
 
-impl<S: Service<Request<B>> + 'static, B, R: Resend<B>, ResBody> RetryFuture<S, B, R, ResBody> {
+impl<S: Service<Request<B>>, B, R: Resend<B>, ResBody> RetryFuture<S, B, R, ResBody> {
     /// Makes the first attempt through `ready`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn start(
         ready: &mut S,
         request: Request<B>,
         shared: Arc<Shared<S>>,
         snapshot: Option<Snapshot<B, R>>,
     ) -> Self {
-        let sent = Sent::new(&request, kit::now());
-        let offer = loan::offer::<S>(snapshot.is_some());
-        let future = Self {
-            first: Some(ready.call(request)),
-            attempts: shared.policy.config.attempts,
-            resender: Some(Resender { shared, snapshot, sent }),
-            rest: None,
-        };
-        drop(offer);
-        future
+        let resender = Resender { shared, snapshot, sent: AttemptStart::new(&request) };
+        Self { first: Some(ready.call(request)), resender: Some(resender), rest: None }
     }
 
     pub(crate) fn boxed(rest: impl Future<Output = Outcome<ResBody>> + Send + 'static) -> Self {
-        Self { first: None, resender: None, rest: Some(Box::pin(rest)), attempts: None }
+        Self { first: None, resender: None, rest: Some(Box::pin(rest)) }
     }
 }
 
@@ -86,31 +87,19 @@ where
 {
     type Output = Outcome<ResBody>;
 
-    #[inline(always)]
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         const DONE: &str = "polled after completion";
         let mut this = self.project();
-        let mut scope = Scope::current();
-        scope.attempts = scope.cap(*this.attempts);
-        let _entered = scope.enter();
-        while let Some(first) = this.first.as_mut().as_pin_mut() {
-            match first.poll(cx) {
-                Poll::Ready(Ok(response)) if Verdict::is_success(&response) => {
-                    return Poll::Ready(Ok(response.map(Replay::new)));
+        if let Some(first) = this.first.as_mut().as_pin_mut() {
+            let failure = match ready!(first.poll(cx)) {
+                Ok(response) if Verdict::is_success(&response) => {
+                    return Poll::Ready(Ok(response.map(ReadAhead::new)));
                 }
-                Poll::Ready(failure) => {
-                    this.first.set(None);
-                    let resender = this.resender.take().expect(DONE);
-                    *this.rest = Some(Box::pin(resender.carry_on(failure.map_err(Error::wrap))));
-                }
-                Poll::Pending if loan::is_wanted() => loan::lend(
-                    this.resender
-                        .as_ref()
-                        .and_then(|resender| resender.snapshot.as_ref())
-                        .map(Snapshot::request),
-                ),
-                Poll::Pending => return Poll::Pending,
-            }
+                failure => failure.map_err(Error::wrap),
+            };
+            this.first.set(None);
+            *this.rest = Some(Box::pin(this.resender.take().expect(DONE).carry_on(failure)));
         }
         this.rest.as_mut().expect(DONE).as_mut().poll(cx)
     }
@@ -122,57 +111,62 @@ impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
         if let Some(snapshot) = self.snapshot.as_mut().filter(|_| policy.config.replayable) {
             snapshot.mark_replayable();
         }
-        let extensions = self.snapshot.as_ref().map(Snapshot::extensions);
-        let callers = extensions.and_then(|all| all.get()).map(|&Deadline(at)| at);
-        let deadline = Expiry::current().map(|expiry| expiry.at).into_iter().chain(callers).min();
-        let mut effort = Effort::new(extensions.and_then(|all| all.get()));
+        let head = self.snapshot.as_ref().map(Snapshot::head).unwrap_or_default();
+        let (deadline, context) =
+            (Deadline::of(&head).map(|Deadline(at)| at), RequestContext::of(&head));
+        let (cap, mut tracker) =
+            (context.max_attempts, AttemptTracker::new(context.ledger.as_ref()));
+        drop(head);
         if !self.snapshot.as_ref().is_some_and(Snapshot::is_harmless) {
-            effort.put_effects_first();
+            tracker.put_effects_first();
         }
         let has_key = self.snapshot.as_ref().is_some_and(Snapshot::has_idempotency_key);
         let mut retries = Retries::default();
         loop {
             let status = result.as_ref().ok().map(Response::status);
-            let may_be_running = has_key && effort.ledger().may_have_been_processed();
-            let step = effort.record(self.sent, None, result);
+            let may_be_running = has_key && tracker.ledger().may_have_been_processed();
+            let step = tracker.record(self.sent, None, result);
             if step.verdict.class() == Class::Success {
-                return effort.finish(Ok(step.verdict));
+                return tracker.finish(Ok(step.verdict));
             }
             let now = Instant::now();
-            let latitude =
-                self.snapshot.as_ref().map(|snapshot| snapshot.latitude(effort.ledger()));
+            let intact = self.snapshot.as_ref().filter(|snapshot| snapshot.is_intact());
             let situation = Situation {
                 step,
                 status,
                 may_be_running,
                 took: now - self.sent.started(),
-                attempts: effort.attempts(),
-                cap: Scope::current().attempts,
+                attempts: tracker.attempts(),
+                cap,
                 time_left: deadline.map(|at| at.saturating_duration_since(now)),
-                may_resend: match latitude {
+                may_resend: match intact.map(|snapshot| snapshot.resend_scope(tracker.ledger())) {
                     None => Err(Stop::BodyNotKept),
-                    Some(Latitude::Nowhere) => Err(Stop::NotReplayable),
+                    Some(ResendScope::Nowhere) => Err(Stop::NotReplayable),
                     Some(_) => Ok(()),
                 },
             };
-            let (delay, mut request) =
-                match (policy.decide(&mut retries, &situation), &self.snapshot) {
-                    (Ok(delay), Some(snapshot)) => (delay, snapshot.request()),
-                    (decision, _) => {
-                        let stop = decision.err().unwrap_or(Stop::BodyNotKept);
-                        tracing::debug!(attempts = situation.attempts, "not retrying: {stop}");
-                        return effort.finish(Err(stop));
-                    }
-                };
+            let resend = policy.decide(&mut retries, &situation).and_then(|delay| {
+                Ok((
+                    delay,
+                    self.snapshot.as_ref().and_then(Snapshot::request).ok_or(Stop::BodyNotKept)?,
+                ))
+            });
+            let (delay, mut request) = match resend {
+                Ok(resend) => resend,
+                Err(stop) => {
+                    tracing::debug!(attempts = situation.attempts, "not retrying: {stop}");
+                    return tracker.finish(Err(stop));
+                }
+            };
             tracing::debug!(class = step.verdict.class().as_str(), ?delay, "retrying");
-            if let Err(stop) = effort.during(pause(&mut service, delay, deadline)).await {
-                return effort.finish(Err(stop));
+            if let Err(stop) = tracker.during(pause(&mut service, delay, deadline)).await {
+                return tracker.finish(Err(stop));
             }
-            self.sent = effort.send(&mut request, None);
+            self.sent = tracker.send(&mut request, None);
             let span =
                 tracing::debug_span!("retry", http.request.resend_count = situation.attempts);
             result =
-                effort.during(service.call(request).instrument(span)).await.map_err(Error::wrap);
+                tracker.during(service.call(request).instrument(span)).await.map_err(Error::wrap);
         }
     }
 }
@@ -187,8 +181,8 @@ where
     S: Service<R, Error: Into<BoxError> + 'static>,
 {
     sleep(delay).await;
-    let deadline = deadline.unwrap_or_else(|| kit::after(Instant::now(), Duration::MAX));
-    match timeout_at(deadline, kit::ready(service)).await {
+    let deadline = deadline.unwrap_or_else(|| time::after(Instant::now(), Duration::MAX));
+    match timeout_at(deadline, service::ready(service)).await {
         Ok(Ok(())) if Instant::now() < deadline => Ok(()),
         Ok(Err(_)) => Err(Stop::NotRetryable),
         _ => Err(Stop::WaitTooLong),

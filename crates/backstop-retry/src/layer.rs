@@ -3,52 +3,18 @@ use std::{
     mem,
     sync::Arc,
     task::{Context, Poll},
-    time::Duration,
 };
 
-#[cfg(feature = "serde")]
-use backstop_core::kit::duration;
 use backstop_core::{
-    BoxError, Budget, Cloned, Collected, ConfigError, Error, Resend,
-    kit::{Keeping, ResponseBody, sync::Mutex},
+    BoxError, Budget, Cloned, Collected, ConfigError, Error, RequestContext, Resend, ResponseBody,
+    resend::PendingSnapshot, sync::Mutex,
 };
 use http::{Request, Response};
 use http_body::Body;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{RetryBody, RetryFuture, policy::Policy};
-
-backstop_core::config! {
-    /// The settings of a [`RetryLayer`].
-    pub struct RetryConfig {
-        /// The most attempts for one request, the first included. A number also binds the layers
-        /// inside; 1 turns resending off. Default: 4, and failover may try each endpoint.
-        attempts: Option<u32> = None,
-        /// The wait before the first retry, which doubles for each further one. Default: 100 ms.
-        backoff: Duration ["duration::required"] = Duration::from_millis(100),
-        /// The most that `backoff` grows to. Default: 10 s.
-        max_backoff: Duration ["duration::required"] = Duration::from_secs(10),
-        /// The share of each backoff that may be taken off at random. Default: 0.5.
-        jitter: f64 = 0.5,
-        /// The longest wait to sit out at a server's request. Told to wait longer, the layer
-        /// hands over the response at once. Default: 60 s.
-        max_wait: Duration ["duration::required"] = Duration::from_secs(60),
-        /// The only failed statuses to retry. Default: those that the verdict allows.
-        statuses: Option<Vec<u16>> = None,
-        /// Treats every request as harmless to send twice. Default: no.
-        replayable: bool = false,
-        /// The largest request body to keep for a resend. A larger one is sent once.
-        /// Default: 32 MiB.
-        max_resend_body: usize = 32 << 20,
-        /// The retries that each request earns. Default: 0.5.
-        budget_ratio: f64 = 0.5,
-        /// The retries that the budget starts with. Default: 20.
-        budget_reserve: u32 = 20,
-        /// The most retries that the budget saves up. Default: 200.
-        budget_ceiling: u32 = 200,
-    }
-}
+use crate::{RetryBody, RetryConfig, RetryFuture, future::Shared, policy::Policy};
 
 impl RetryConfig {
     /// Checks the settings, and makes the layer.
@@ -127,13 +93,6 @@ pub struct Retry<S, R = Collected> {
     resend: PhantomData<fn() -> R>,
 }
 
-#[derive(Debug)]
-pub(crate) struct Shared<S> {
-    pub(crate) policy: Arc<Policy>,
-    /// Cloned only for a resend. The lock spares the service from being `Sync`.
-    pub(crate) spare: Mutex<S>,
-}
-
 impl<S, R, B, ResBody> Service<Request<B>> for Retry<S, R>
 where
     S: Service<Request<B>, Response = Response<ResBody>> + Clone + Send + 'static,
@@ -152,12 +111,16 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    #[inline(always)]
+    #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let shared = self.shared.clone();
         shared.policy.budget.deposit();
-        let mut keeping = Keeping::new(shared.policy.config.max_resend_body);
-        match keeping.now(&mut request) {
+        if let Some(own) = shared.policy.config.attempts {
+            let cap = &mut RequestContext::of_mut(&mut request).max_attempts;
+            *cap = Some(cap.map_or(own, |outer| outer.min(own)));
+        }
+        let mut pending = PendingSnapshot::new(shared.policy.config.max_resend_body);
+        match pending.now(&mut request) {
             Poll::Ready(Ok(snapshot)) => {
                 RetryFuture::start(&mut self.inner, request, shared, snapshot)
             }
@@ -166,7 +129,7 @@ where
                 let fresh = self.inner.clone();
                 let mut ready = mem::replace(&mut self.inner, fresh);
                 RetryFuture::boxed(async move {
-                    let snapshot = keeping.finish(&mut request).await?;
+                    let snapshot = pending.finish(&mut request).await?;
                     Self::Future::start(&mut ready, request, shared, snapshot).await
                 })
             }

@@ -25,9 +25,11 @@
 //! When every attempt fails, the caller gets the best failure, and with it a
 //! [`Ledger`](backstop_core::Ledger) of what happened.
 
+mod config;
 mod future;
 mod layer;
 mod policy;
 
+pub use config::RetryConfig;
 pub use future::{RetryBody, RetryFuture};
-pub use layer::{Retry, RetryConfig, RetryLayer};
+pub use layer::{Retry, RetryLayer};

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use backstop_core::{
     Budget, Stop, Verdict,
-    kit::{self, DEFAULT_ATTEMPTS, Step},
+    attempts::{AttemptReport, DEFAULT_ATTEMPTS},
+    time,
 };
 use http::StatusCode;
 
@@ -32,7 +33,7 @@ pub(crate) struct Retries {
 
 /// A request whose latest attempt has failed.
 pub(crate) struct Situation {
-    pub(crate) step: Step,
+    pub(crate) step: AttemptReport,
     pub(crate) status: Option<StatusCode>,
     /// Whether an earlier attempt with the same `Idempotency-Key` may still be running.
     pub(crate) may_be_running: bool,
@@ -105,7 +106,7 @@ impl Policy {
     }
 
     fn backoff(&self, retries: u32) -> Duration {
-        let full = kit::doubled(self.config.backoff, retries, self.config.max_backoff);
+        let full = time::doubled(self.config.backoff, retries, self.config.max_backoff);
         let share = 1.0 - self.config.jitter * fastrand::f64();
         Duration::try_from_secs_f64(full.as_secs_f64() * share).unwrap_or(full)
     }

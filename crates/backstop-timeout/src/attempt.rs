@@ -5,11 +5,10 @@ use std::{
 };
 
 #[cfg(feature = "serde")]
-use backstop_core::kit::duration;
+use backstop_core::config::duration;
 use backstop_core::{
-    Availability, BoxError, CallKind, Class, ConfigError, Deadline, Doubt, Error, ErrorKind, Gate,
-    Reason, Upload,
-    kit::{self, Expiry, ResponseBody, Scope},
+    Availability, BoxError, CallKind, Class, ConfigError, Doubt, Error, ErrorKind, Gate, Reason,
+    RequestContext, ResponseBody, Upload, body::UploadProgress, context::CallDeadline, time,
 };
 use http::{Request, Response};
 use pin_project_lite::pin_project;
@@ -103,12 +102,12 @@ where
     type Error = Error;
     type Future = TimeoutFuture<S::Future>;
 
-    #[inline(always)]
+    #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    #[inline(always)]
+    #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let TimeoutConfig { attempt, stream_attempt, attempt_share, max_stream_share, .. } =
             self.config;
@@ -118,14 +117,27 @@ where
             _ => (
                 attempt,
                 attempt_share
-                    .map(|part| Share { part, most: max_stream_share.filter(|_| is_stream) }),
+                    .map(|part| TimeShare { part, most: max_stream_share.filter(|_| is_stream) }),
             ),
         };
-        let callers = request.extensions().get().map(|&Deadline(at)| at);
-        let is_upload = request.extensions().get::<Upload>().is_some();
-        let is_in_time = callers.is_none_or(|at| kit::now() < at);
+        let (context, deadline) = (RequestContext::of(&request), CallDeadline::of(&request));
+        let is_last_chance = context.placement.as_ref().is_some_and(|at| at.is_last_chance);
+        let is_unwatched = context.upload.as_ref().is_some_and(|upload| !upload.is_watched());
+        let (fixed, share) = match is_unwatched && deadline.is_some() {
+            // The upload may be making progress, and cannot be resent, so it gets all the time left.
+            true => (None, Some(TimeShare { part: 1.0, most: None })),
+            false => (fixed, share.filter(|share| share.part < 1.0 && !is_last_chance)),
+        };
+        let limits = Limits {
+            fixed,
+            share,
+            deadline,
+            upload: context.upload.clone(),
+            is_marked_upload: request.extensions().get::<Upload>().is_some(),
+        };
+        let is_in_time = deadline.is_none_or(|deadline| Instant::now() < deadline.at);
         TimeoutFuture {
-            limits: Limits { fixed, share, callers, is_upload },
+            limits,
             gate: share.and(self.gate.as_ref()).cloned(),
             started: None,
             idle: self.config.idle,
@@ -138,40 +150,43 @@ where
 #[derive(Debug)]
 struct Limits {
     fixed: Option<Duration>,
-    share: Option<Share>,
-    callers: Option<Instant>,
-    is_upload: bool,
+    share: Option<TimeShare>,
+    deadline: Option<CallDeadline>,
+    upload: Option<UploadProgress>,
+    is_marked_upload: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Share {
+struct TimeShare {
     part: f64,
     most: Option<Duration>,
 }
 
 impl Limits {
     /// When the attempt ends, by which clock, and what that says of the endpoint.
-    #[inline(always)]
+    #[inline]
     fn first(&self, started: Instant) -> Option<(Instant, ErrorKind, Class)> {
-        let class = if self.is_upload { Class::Unsuitable } else { Class::Transient };
+        // The clock starts again with each piece of the request's body that is sent.
+        let started = self.upload.as_ref().map_or(started, |upload| upload.quiet_since(started));
+        let may_be_caller = self.is_marked_upload
+            || self.upload.as_ref().is_some_and(UploadProgress::waits_for_caller);
+        let class = if may_be_caller { Class::Unsuitable } else { Class::Transient };
         let mut first =
-            self.fixed.map(|limit| (kit::after(started, limit), ErrorKind::AttemptTimeout, class));
-        let callers = self.callers.map(|at| Expiry { at, blames_until: None });
-        let expiry = match (Expiry::current(), callers) {
-            (Some(outer), Some(callers)) if callers.at < outer.at => callers,
-            (Some(expiry), _) | (None, Some(expiry)) => expiry,
-            (None, None) => return first,
+            self.fixed.map(|limit| (time::after(started, limit), ErrorKind::AttemptTimeout, class));
+        let Some(deadline) = self.deadline else { return first };
+        let blames = !may_be_caller && deadline.blames_until.is_some_and(|until| started <= until);
+        let (at, kind, blameless) = match self.share {
+            Some(share) => {
+                let part = deadline.at.saturating_duration_since(started).mul_f64(share.part);
+                let part = share.most.map_or(part, |most| part.min(most));
+                (
+                    time::after(started, part).min(deadline.at),
+                    ErrorKind::AttemptTimeout,
+                    Class::Unsuitable,
+                )
+            }
+            None => (deadline.at, ErrorKind::Deadline, Class::CallerError),
         };
-        let blames = !self.is_upload && expiry.blames_until.is_some_and(|until| started <= until);
-        let (at, kind, blameless) =
-            match self.share.filter(|share| share.part < 1.0 && !Scope::current().is_last_chance) {
-                Some(share) => {
-                    let part = expiry.at.saturating_duration_since(started).mul_f64(share.part);
-                    let part = share.most.map_or(part, |most| part.min(most));
-                    (kit::after(started, part), ErrorKind::AttemptTimeout, Class::Unsuitable)
-                }
-                None => (expiry.at, ErrorKind::Deadline, Class::CallerError),
-            };
         if first.is_none_or(|(fixed, ..)| at < fixed) {
             first = Some((at, kind, if blames { Class::Transient } else { blameless }));
         }
@@ -213,7 +228,7 @@ where
 {
     type Output = Result<Response<IdleBody<B>>, Error>;
 
-    #[inline(always)]
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let Some(inner) = this.inner.as_mut().as_pin_mut() else {

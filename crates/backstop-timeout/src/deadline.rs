@@ -6,8 +6,8 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, Class, ConfigError, Deadline, Error, ErrorKind,
-    kit::{self, Call, Expiry},
+    BoxError, Class, ConfigError, Deadline, Error, ErrorKind, RequestContext,
+    context::CallDeadline, service::Call, time,
 };
 use http::Request;
 use pin_project_lite::pin_project;
@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::timer::{self, Timer};
+use crate::timer::Timer;
 
 /// Puts one deadline on all of a call's attempts and waits. Default: 30 s.
 ///
@@ -47,7 +47,7 @@ impl<S> Layer<S> for DeadlineLayer {
     type Service = DeadlineService<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        DeadlineService { inner, is_inner_ready: false, limit: self.limit, half: self.limit / 2 }
+        DeadlineService { inner, is_inner_ready: false, limit: self.limit }
     }
 }
 
@@ -57,7 +57,6 @@ pub struct DeadlineService<S> {
     inner: S,
     is_inner_ready: bool,
     limit: Duration,
-    half: Duration,
 }
 
 impl<S: Clone> Clone for DeadlineService<S> {
@@ -74,38 +73,32 @@ where
     type Error = Error;
     type Future = DeadlineFuture<Call<S, Request<B>>>;
 
-    #[inline(always)]
+    #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         self.is_inner_ready = self.inner.poll_ready(cx).map_err(Error::wrap)?.is_ready();
         Poll::Ready(Ok(()))
     }
 
-    #[inline(always)]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        let now = kit::now();
-        // An attempt that had at least half of the time has had a fair chance.
-        let ours = Expiry {
-            at: kit::after(now, self.limit),
-            blames_until: Some(kit::after(now, self.half)),
+    #[inline]
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let now = Instant::now();
+        let Deadline(at) = Deadline::at_most(&request, now, self.limit);
+        // A deadline from outside is the caller's, and blames nobody. Under this layer's own, an
+        // attempt that had at least half of the time has had a fair chance.
+        let is_ours = at == time::after(now, self.limit);
+        let blames_until = is_ours.then(|| time::after(now, self.limit / 2));
+        RequestContext::of_mut(&mut request).deadline =
+            Some(CallDeadline { at, blames_until, is_enforced: true });
+        let inner = if self.is_inner_ready && now < at {
+            Some(Call::Made { future: self.inner.call(request) })
+        } else {
+            // Its reservation, or its place in a queue, goes with the request.
+            let fresh = self.inner.clone();
+            let inner = mem::replace(&mut self.inner, fresh);
+            (now < at).then(|| Call::when_ready(inner, request))
         };
-        let expiry = sooner(ours, request.extensions().get().map(|&Deadline(at)| at));
-        if self.is_inner_ready && now < expiry.at {
-            let _lent = kit::lend_now(now);
-            let inner = Some(Call::Made { future: self.inner.call(request) });
-            return DeadlineFuture { inner, expiry, timer: Timer::default() };
-        }
-        // Its reservation, or its place in a queue, goes with the request.
-        let fresh = self.inner.clone();
-        let inner = mem::replace(&mut self.inner, fresh);
-        let inner = (now < expiry.at).then(|| Call::when_ready(inner, request));
-        DeadlineFuture { inner, expiry, timer: Timer::default() }
+        DeadlineFuture { inner, at, timer: Timer::default() }
     }
-}
-
-/// A deadline from outside is the caller's, and so blames no endpoint.
-#[inline(always)]
-fn sooner(ours: Expiry, callers: Option<Instant>) -> Expiry {
-    callers.filter(|&at| at < ours.at).map_or(ours, |at| Expiry { at, blames_until: None })
 }
 
 pin_project! {
@@ -115,7 +108,7 @@ pin_project! {
         // `None` once the deadline has passed, so that all work for the call stops.
         #[pin]
         inner: Option<F>,
-        expiry: Expiry,
+        at: Instant,
         #[pin]
         timer: Timer,
     }
@@ -128,20 +121,18 @@ where
 {
     type Output = Result<T, Error>;
 
-    #[inline(always)]
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        if let Some(inner) = this.inner.as_mut().as_pin_mut() {
-            let expiry = sooner(*this.expiry, Expiry::current().map(|outer| outer.at));
-            let _entered = expiry.enter();
-            timer::forget_armed();
+        if let Some(mut inner) = this.inner.as_mut().as_pin_mut() {
+            if let Poll::Ready(result) = inner.as_mut().poll(cx) {
+                return Poll::Ready(result.map_err(Error::wrap));
+            }
+            ready!(this.timer.poll_until(*this.at, cx));
+            // A timeout inside is due by now too, and its error tells more.
             if let Poll::Ready(result) = inner.poll(cx) {
                 return Poll::Ready(result.map_err(Error::wrap));
             }
-            if timer::is_armed_by(expiry.at) {
-                return Poll::Pending;
-            }
-            ready!(this.timer.poll_until(expiry.at, cx));
             this.inner.set(None);
         }
         tracing::debug!("the deadline passed");

@@ -5,10 +5,7 @@ use std::{
     time::Duration,
 };
 
-use backstop_core::{
-    Class, Error, ErrorKind, Progress,
-    kit::{self, ResponseBody},
-};
+use backstop_core::{Class, Error, ErrorKind, Progress, ResponseBody, time};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -38,7 +35,7 @@ struct Clock {
 }
 
 impl<B> IdleBody<B> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(inner: B, limit: Option<Duration>, progress: Option<Progress>) -> Self {
         Self { inner: Some(inner), limit, progress, clock: None }
     }
@@ -71,7 +68,7 @@ impl<B> IdleBody<B> {
         }
         if !clock.is_running {
             clock.is_running = true;
-            clock.sleep.as_mut().reset(kit::after(Instant::now(), clock.left));
+            clock.sleep.as_mut().reset(time::after(Instant::now(), clock.left));
         }
         clock.sleep.as_mut().poll(cx)
     }
@@ -81,7 +78,7 @@ impl<B: ResponseBody> Body for IdleBody<B> {
     type Data = Bytes;
     type Error = Error;
 
-    #[inline(always)]
+    #[inline]
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -100,7 +97,7 @@ impl<B: ResponseBody> Body for IdleBody<B> {
         Poll::Ready(Some(Err(Error::new(ErrorKind::IdleTimeout, Class::BrokenStream))))
     }
 
-    #[inline(always)]
+    #[inline]
     fn is_end_stream(&self) -> bool {
         self.inner.as_ref().is_none_or(B::is_end_stream)
     }

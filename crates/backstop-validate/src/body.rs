@@ -4,20 +4,17 @@ use std::{
     task::{Context, Poll},
 };
 
-use backstop_core::{
-    Error,
-    kit::{Replay, ResponseBody},
-};
+use backstop_core::{Error, ResponseBody, body::ReadAhead};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
-use crate::{Judge, decoded::Decoded, hold::Hold, stream::Stream};
+use crate::{Judge, decoded::Decoded, hold::HeldBytes, stream::Stream};
 
 /// The body of a response from [`Validate`](crate::Validate): what was held, and then the rest.
 pub struct ValidateBody<B, J>(pub(crate) Kind<Decoded<B>, J>);
 
 pub(crate) enum Kind<B, J> {
-    Plain(Replay<B>, Hold),
+    Plain(ReadAhead<B>, HeldBytes),
     Stream(Box<Stream<B, J>>),
 }
 

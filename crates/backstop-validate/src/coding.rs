@@ -1,26 +1,26 @@
 //! The content codings that can be decoded, and so may be asked for.
 
-use std::{
-    io,
-    pin::Pin,
-    task::{Context, Poll, ready},
-};
+use std::io::{self, BufRead, Read};
 
-use async_compression::tokio::bufread;
 use bytes::{Buf, Bytes};
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use http::{HeaderMap, HeaderValue, header};
-use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
-type MakeDecoder = fn(Input) -> Box<dyn Decoder>;
+type MakeDecoder = fn(Input) -> Option<Box<dyn Decoder>>;
 
 const CODINGS: &[(&str, MakeDecoder)] = &[
-    ("gzip", gzip),
-    ("x-gzip", gzip),
-    ("deflate", |input| Box::new(bufread::ZlibDecoder::new(input))),
+    ("gzip", |input| Some(Box::new(MultiGzDecoder::new(input)))),
+    ("x-gzip", |input| Some(Box::new(MultiGzDecoder::new(input)))),
+    ("deflate", |input| Some(Box::new(ZlibDecoder::new(input)))),
     #[cfg(feature = "brotli")]
-    ("br", |input| Box::new(bufread::BrotliDecoder::new(input))),
+    ("br", |input| Some(Box::new(brotli_decompressor::Decompressor::new(input, 0)))),
     #[cfg(feature = "zstd")]
-    ("zstd", zstd),
+    ("zstd", |input| {
+        let mut decoder = zstd::Decoder::with_buffer(input).ok()?;
+        // HTTP allows a window of 8 MiB, and zstd's own default would allocate 128.
+        decoder.window_log_max(23).ok()?;
+        Some(Box::new(decoder))
+    }),
 ];
 
 /// IANA's content codings.
@@ -38,21 +38,6 @@ const REGISTERED: &[&str] = &[
     "x-gzip",
     "zstd",
 ];
-
-fn gzip(input: Input) -> Box<dyn Decoder> {
-    let mut decoder = bufread::GzipDecoder::new(input);
-    decoder.multiple_members(true);
-    Box::new(decoder)
-}
-
-#[cfg(feature = "zstd")]
-fn zstd(input: Input) -> Box<dyn Decoder> {
-    // HTTP allows a window of 8 MiB, and zstd's own default would allocate 128.
-    let window = async_compression::zstd::DParameter::window_log_max(23);
-    let mut decoder = bufread::ZstdDecoder::with_params(input, &[window]);
-    decoder.multiple_members(true);
-    Box::new(decoder)
-}
 
 fn find(coding: &[u8]) -> Option<MakeDecoder> {
     CODINGS.iter().find(|(name, _)| coding.eq_ignore_ascii_case(name.as_bytes())).map(|row| row.1)
@@ -82,7 +67,7 @@ impl Coding {
         let mut codings = listed(headers, header::CONTENT_ENCODING).filter(is_coding);
         match (codings.next().map(find), codings.next()) {
             (None, _) => Self::Identity,
-            (Some(Some(make)), None) => Self::Known(make(Input::default())),
+            (Some(Some(make)), None) => make(Input::default()).map_or(Self::Unknown, Self::Known),
             _ => Self::Unknown,
         }
     }
@@ -102,14 +87,14 @@ pub(crate) fn accept_only_known(headers: &mut HeaderMap) {
     headers.insert(header::ACCEPT_ENCODING, list.unwrap_or(HeaderValue::from_static("identity")));
 }
 
-/// Yields decoded bytes, and is pending whenever its input is used up.
-pub(crate) trait Decoder: AsyncRead + Send + Sync + Unpin {
+/// Yields decoded bytes, and would block whenever its input is used up.
+pub(crate) trait Decoder: Read + Send + Sync {
     fn input(&mut self) -> &mut Input;
 }
 
 macro_rules! impl_decoder {
-    ($name:ident) => {
-        impl Decoder for bufread::$name<Input> {
+    ($decoder:ty) => {
+        impl Decoder for $decoder {
             fn input(&mut self) -> &mut Input {
                 self.get_mut()
             }
@@ -117,41 +102,37 @@ macro_rules! impl_decoder {
     };
 }
 
-impl_decoder!(GzipDecoder);
-impl_decoder!(ZlibDecoder);
+impl_decoder!(MultiGzDecoder<Input>);
+impl_decoder!(ZlibDecoder<Input>);
 #[cfg(feature = "brotli")]
-impl_decoder!(BrotliDecoder);
+impl_decoder!(brotli_decompressor::Decompressor<Input>);
 #[cfg(feature = "zstd")]
-impl_decoder!(ZstdDecoder);
+impl_decoder!(zstd::Decoder<'static, Input>);
 
-/// The coded bytes at hand. It wakes nobody: whoever finds it pending must fill it.
+/// The coded bytes at hand.
 #[derive(Default)]
 pub(crate) struct Input {
     pub(crate) chunk: Bytes,
     pub(crate) has_ended: bool,
 }
 
-impl AsyncBufRead for Input {
-    fn poll_fill_buf(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
+impl BufRead for Input {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
         match self.chunk.is_empty() && !self.has_ended {
-            true => Poll::Pending,
-            false => Poll::Ready(Ok(&self.get_mut().chunk)),
+            true => Err(io::ErrorKind::WouldBlock.into()),
+            false => Ok(&self.chunk),
         }
     }
 
-    fn consume(mut self: Pin<&mut Self>, length: usize) {
+    fn consume(&mut self, length: usize) {
         self.chunk.advance(length);
     }
 }
 
-impl AsyncRead for Input {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let length = ready!(self.as_mut().poll_fill_buf(cx))?.len().min(buffer.remaining());
-        buffer.put_slice(&self.chunk.split_to(length));
-        Poll::Ready(Ok(()))
+impl Read for Input {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.fill_buf()?.read(buffer)?;
+        self.consume(length);
+        Ok(length)
     }
 }

@@ -1,16 +1,14 @@
 use std::{
+    io,
     pin::Pin,
     task::{Context, Poll, ready},
 };
 
-use backstop_core::{Class, Error, ErrorKind, kit::ResponseBody};
+use backstop_core::{Class, Error, ErrorKind, ResponseBody};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
-use tokio::{
-    io::{AsyncRead, ReadBuf},
-    task::coop,
-};
+use tokio::task::coop;
 
 use crate::coding::Decoder;
 
@@ -50,23 +48,24 @@ impl Decoding {
         // One small chunk can expand for a long time, and other tasks must get their turn.
         let turn = ready!(coop::poll_proceed(cx));
         while !self.is_over {
-            let mut piece = ReadBuf::new(&mut self.piece);
-            match Pin::new(&mut self.decoder).poll_read(cx, &mut piece) {
-                Poll::Pending => ready!(self.poll_refill(inner, cx))?,
-                Poll::Ready(Ok(())) if !piece.filled().is_empty() => {
+            match self.decoder.read(&mut self.piece) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    ready!(self.poll_refill(inner, cx))?
+                }
+                Ok(length @ 1..) => {
                     turn.made_progress();
-                    let data = Bytes::copy_from_slice(piece.filled());
+                    let data = Bytes::copy_from_slice(&self.piece[..length]);
                     return Poll::Ready(Some(Ok(Frame::data(data))));
                 }
                 // Servers label an empty body as compressed too.
-                Poll::Ready(Err(error)) if self.has_begun => {
+                Err(error) if self.has_begun => {
                     self.is_over = true;
                     let error =
                         Error::new(ErrorKind::Transport, Class::Transient).with_source(error);
                     let reason = "the compressed body is damaged or cut short";
                     return Poll::Ready(Some(Err(error.with_reason(reason))));
                 }
-                Poll::Ready(_) => self.is_over = true,
+                _ => self.is_over = true,
             }
         }
         Poll::Ready(self.trailers.take().map(Frame::trailers).map(Ok))

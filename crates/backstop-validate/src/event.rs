@@ -62,7 +62,7 @@ pub struct Event<'a> {
 impl<'a> Event<'a> {
     /// Parses the bytes of one event. A comment or a blank line is none.
     ///
-    /// A field named `error`, which older llama.cpp sends, reads as an event of that name.
+    /// A field named `error`, which some servers send, reads as an event of that name.
     pub fn parse(format: Format, bytes: &'a [u8]) -> Option<Self> {
         if format == Format::Framed {
             return Some(Self { name: b"", data: bytes.into() });

@@ -6,8 +6,9 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, Class, Error, ErrorKind, Verdict,
-    kit::{Replay, ResponseBody, retry_after, stated_wait},
+    BoxError, Class, Error, ErrorKind, ResponseBody, Verdict,
+    body::ReadAhead,
+    rate_limit::{retry_after, stated_wait},
 };
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header, response::Parts};
@@ -20,7 +21,7 @@ use crate::{
     coding::{Coding, Decoder},
     decoded::Decoded,
     event::begins_as_json,
-    hold::Hold,
+    hold::HeldBytes,
     stream::{Failure, Stream},
 };
 
@@ -49,18 +50,18 @@ pin_project! {
 }
 
 enum State<B, J> {
-    Head(J, Hold),
+    Head(J, HeldBytes),
     Undecided {
         head: Parts,
-        body: Replay<Decoded<B>>,
+        body: ReadAhead<Decoded<B>>,
         judge: J,
-        hold: Hold,
+        hold: HeldBytes,
     },
     Body {
         head: Parts,
-        body: Replay<Decoded<B>>,
+        body: ReadAhead<Decoded<B>>,
         judge: J,
-        hold: Hold,
+        hold: HeldBytes,
         patience: Option<Pin<Box<Sleep>>>,
     },
     Events {
@@ -70,7 +71,7 @@ enum State<B, J> {
 }
 
 impl<F, B, J> ValidateFuture<F, B, J> {
-    pub(crate) fn new(inner: F, judge: J, hold: Hold, config: ValidateConfig) -> Self {
+    pub(crate) fn new(inner: F, judge: J, hold: HeldBytes, config: ValidateConfig) -> Self {
         Self { inner, config, state: Some(State::Head(judge, hold)) }
     }
 }
@@ -90,7 +91,7 @@ where
             let (mut head, body) = ready!(this.inner.poll(cx)).map_err(Error::wrap)?.into_parts();
             let Some(State::Head(mut judge, hold)) = this.state.take() else { unreachable!() };
             let (plan, decoder) = make_plan(&mut judge, &mut head);
-            let body = Replay::new(Decoded::new(body, decoder));
+            let body = ReadAhead::new(Decoded::new(body, decoder));
             *this.state = Some(match plan {
                 Ok(Plan::Events(format)) => {
                     let stream = Box::new(Stream::new(body, judge, hold, format, this.config));
@@ -231,7 +232,7 @@ fn make_plan(
 }
 
 /// Reads just enough to tell.
-fn poll_is_json<B: ResponseBody>(body: &mut Replay<B>, cx: &mut Context<'_>) -> Poll<bool> {
+fn poll_is_json<B: ResponseBody>(body: &mut ReadAhead<B>, cx: &mut Context<'_>) -> Poll<bool> {
     loop {
         let seen = body.held_len();
         match begins_as_json(&body.held()[..seen.min(MAX_OPENING)]) {
@@ -246,8 +247,8 @@ fn poll_is_json<B: ResponseBody>(body: &mut Replay<B>, cx: &mut Context<'_>) -> 
 
 fn conclude<B: ResponseBody, J>(
     mut head: Parts,
-    mut body: Replay<Decoded<B>>,
-    mut hold: Hold,
+    mut body: ReadAhead<Decoded<B>>,
+    mut hold: HeldBytes,
     finding: Result<(), Flaw>,
 ) -> Outcome<B, J> {
     match finding {

@@ -3,8 +3,9 @@
 use std::task::{Context, Poll, ready};
 
 use backstop_core::{
-    Class, Error, ErrorKind,
-    kit::{Replay, ResponseBody, Share, Tally},
+    Class, Error, ErrorKind, ResponseBody,
+    body::ReadAhead,
+    counter::{CounterGuard, SharedCounter},
 };
 use bytes::Bytes;
 
@@ -12,13 +13,13 @@ use bytes::Bytes;
 const STEP: usize = 64 << 10;
 
 /// One response's part of `max_held`.
-pub(crate) struct Hold {
-    share: Share,
+pub(crate) struct HeldBytes {
+    share: CounterGuard,
     limit: usize,
 }
 
-impl Hold {
-    pub(crate) fn new(total: &Tally, limit: usize) -> Self {
+impl HeldBytes {
+    pub(crate) fn new(total: &SharedCounter, limit: usize) -> Self {
         Self { share: total.share(), limit }
     }
 
@@ -34,7 +35,7 @@ impl Hold {
     /// Reads ahead until the body ends or fails, or more than `cap` bytes are held.
     pub(crate) fn poll_fill<B: ResponseBody>(
         &mut self,
-        body: &mut Replay<B>,
+        body: &mut ReadAhead<B>,
         cap: usize,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {

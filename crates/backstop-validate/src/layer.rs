@@ -3,37 +3,15 @@ use std::{
     task::{Context, Poll},
 };
 
-use backstop_core::{
-    BoxError, ConfigError, Error,
-    kit::{ResponseBody, Tally},
-};
+use backstop_core::{BoxError, ConfigError, Error, ResponseBody, counter::SharedCounter};
 use http::{Request, Response, response::Parts};
 use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
-    Checks, Event, Flaw, Judge, Rules, Signal, ValidateBody, ValidateFuture,
-    coding::accept_only_known, hold::Hold,
+    Checks, Event, Flaw, Judge, Rules, Signal, ValidateBody, ValidateConfig, ValidateFuture,
+    coding::accept_only_known, hold::HeldBytes,
 };
-
-backstop_core::config! {
-    /// The settings of a [`ValidateLayer`].
-    pub struct ValidateConfig {
-        /// The most bytes of a plain body to hold. A larger one passes unjudged, unless the rules
-        /// [fail it](crate::Judge::oversized). Default: 64 MiB.
-        max_response_body: usize = 64 << 20,
-        /// The most bytes of a stream to hold before its first output. The response then commits,
-        /// and judging goes on. Default: 1 MiB.
-        max_preamble: usize = 1 << 20,
-        /// The largest event. A larger one fails the stream, as do more bytes in a row with no
-        /// output than both this and `max_preamble`. Default: 32 MiB.
-        max_event: usize = 32 << 20,
-        /// The most bytes of large responses, those over 64 KiB, that the layer and its clones hold
-        /// at once. They count until the caller reads them, and one that does not fit fails.
-        /// Default: 1 GiB.
-        max_held: usize = 1 << 30,
-    }
-}
 
 impl ValidateConfig {
     /// Checks the settings, and makes a layer with the default rules.
@@ -56,12 +34,16 @@ impl ValidateConfig {
 pub struct ValidateLayer<R = Checks> {
     rules: R,
     config: ValidateConfig,
-    held: Tally,
+    held: SharedCounter,
 }
 
 impl Default for ValidateLayer {
     fn default() -> Self {
-        Self { rules: Checks::default(), config: ValidateConfig::default(), held: Tally::default() }
+        Self {
+            rules: Checks::default(),
+            config: ValidateConfig::default(),
+            held: SharedCounter::default(),
+        }
     }
 }
 
@@ -148,7 +130,7 @@ where
             accept_only_known(request.headers_mut());
         }
         let ValidateLayer { config, held, .. } = &self.layer;
-        let hold = Hold::new(held, config.max_held);
+        let hold = HeldBytes::new(held, config.max_held);
         ValidateFuture::new(self.inner.call(request), judge, hold, config.clone())
     }
 }

@@ -29,6 +29,7 @@
 mod body;
 mod checks;
 mod coding;
+mod config;
 mod decoded;
 mod event;
 mod future;
@@ -39,7 +40,8 @@ mod stream;
 
 pub use body::ValidateBody;
 pub use checks::Checks;
+pub use config::ValidateConfig;
 pub use event::{Event, Format};
 pub use future::ValidateFuture;
-pub use layer::{Validate, ValidateConfig, ValidateLayer};
+pub use layer::{Validate, ValidateLayer};
 pub use rules::{Flaw, Judge, Plan, Rules, Signal};

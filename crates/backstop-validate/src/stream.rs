@@ -6,14 +6,14 @@ use std::{
 };
 
 use backstop_core::{
-    Class, Error, ErrorKind, Progress, Verdict,
-    kit::{Gather, Replay, ResponseBody},
+    Class, Error, ErrorKind, Progress, ResponseBody, Verdict,
+    body::{BytesBuilder, ReadAhead},
 };
 use bytes::Bytes;
 use http::{HeaderMap, Response};
 use http_body::Frame;
 
-use crate::{Event, Flaw, Format, Judge, Signal, ValidateConfig, event::Splitter, hold::Hold};
+use crate::{Event, Flaw, Format, Judge, Signal, ValidateConfig, event::Splitter, hold::HeldBytes};
 
 pub(crate) enum Failure {
     /// The judge's finding, and the event that it is about.
@@ -34,14 +34,14 @@ impl Failure {
 
 pub(crate) struct Stream<B, J> {
     /// `None` once it has ended or failed, which hangs up on the server.
-    source: Option<Replay<B>>,
+    source: Option<ReadAhead<B>>,
     judge: J,
-    hold: Hold,
+    hold: HeldBytes,
     splitter: Splitter,
     /// The start of an event whose end has yet to come.
-    unfinished: Gather,
+    unfinished: BytesBuilder,
     /// Good events to pass on: first `held`, then `fresh`, which is a slice of the last chunk.
-    held: Gather,
+    held: BytesBuilder,
     fresh: Bytes,
     trailers: Option<HeaderMap>,
     failure: Option<Failure>,
@@ -56,9 +56,9 @@ pub(crate) struct Stream<B, J> {
 
 impl<B: ResponseBody, J: Judge> Stream<B, J> {
     pub(crate) fn new(
-        source: Replay<B>,
+        source: ReadAhead<B>,
         judge: J,
-        hold: Hold,
+        hold: HeldBytes,
         format: Format,
         config: &ValidateConfig,
     ) -> Self {
@@ -67,8 +67,8 @@ impl<B: ResponseBody, J: Judge> Stream<B, J> {
             judge,
             hold,
             splitter: Splitter::new(format),
-            unfinished: Gather::default(),
-            held: Gather::default(),
+            unfinished: BytesBuilder::default(),
+            held: BytesBuilder::default(),
             fresh: Bytes::new(),
             trailers: None,
             failure: None,

@@ -9,24 +9,33 @@ use rustls::{
     crypto::CryptoProvider,
     pki_types::{CertificateDer, pem::PemObject},
 };
+use secrecy::{ExposeSecret, SecretString};
 use tokio::runtime::Handle;
 
 use crate::Fleet;
 
 /// The settings of a [`Fleet`].
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 #[must_use]
 pub struct FleetBuilder {
-    url: String,
+    url: SecretString,
     namespace: String,
     roots: Option<Vec<u8>>,
 }
 
-impl FleetBuilder {
-    pub(crate) fn new(url: &str) -> Self {
-        Self { url: url.trim().to_owned(), namespace: "default".to_owned(), roots: None }
+impl Fleet {
+    /// Settings for the store at `url`: `redis://[user][:password@]host[:port][/db]`, or
+    /// `rediss://` for TLS.
+    pub fn builder(url: impl AsRef<str>) -> FleetBuilder {
+        FleetBuilder {
+            url: url.as_ref().trim().into(),
+            namespace: "default".to_owned(),
+            roots: None,
+        }
     }
+}
 
+impl FleetBuilder {
     /// Only replicas in the same namespace hear each other. Default: `default`.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), ..self }
@@ -64,7 +73,7 @@ impl FleetBuilder {
 
         let problem = "must look like redis://[user][:password@]host[:port][/db], or rediss:// for \
                        TLS, with any special character in the password percent-encoded";
-        let info = self.url.as_str().into_connection_info();
+        let info = self.url.expose_secret().into_connection_info();
         let info = info.map_err(|_| ConfigError::new("url", problem))?;
         // RESP3 carries commands and notices on one connection.
         let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
@@ -85,6 +94,15 @@ impl FleetBuilder {
 fn is_tls(address: &ConnectionAddr) -> bool {
     matches!(address, ConnectionAddr::TcpTls { .. })
 }
+
+impl PartialEq for FleetBuilder {
+    fn eq(&self, other: &Self) -> bool {
+        self.url.expose_secret() == other.url.expose_secret()
+            && (&self.namespace, &self.roots) == (&other.namespace, &other.roots)
+    }
+}
+
+impl Eq for FleetBuilder {}
 
 impl fmt::Debug for FleetBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

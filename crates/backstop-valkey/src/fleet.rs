@@ -5,14 +5,14 @@ use parking_lot::Mutex;
 use redis::Client;
 use tokio::{
     runtime::Handle,
-    sync::{
-        Notify,
-        broadcast::{Receiver, error::RecvError},
-    },
+    sync::broadcast::{Receiver, error::RecvError},
     task::JoinSet,
 };
 
-use crate::{FleetBuilder, Link, link, view::View};
+use crate::{
+    Link,
+    link::{self, Shared},
+};
 
 /// This replica's part in a fleet. Sharing goes on until the last clone is dropped.
 #[derive(Clone)]
@@ -27,28 +27,7 @@ struct Tasks {
     _link: JoinSet<()>,
 }
 
-#[derive(Default)]
-pub(crate) struct Shared {
-    pub(crate) view: Mutex<View>,
-    /// Rung when the view may have something to ask or tell the store.
-    pub(crate) bell: Notify,
-    pub(crate) link: Mutex<Link>,
-}
-
-impl Shared {
-    pub(crate) fn update(&self, update: impl FnOnce(&mut View)) {
-        update(&mut self.view.lock());
-        self.bell.notify_one();
-    }
-}
-
 impl Fleet {
-    /// Settings for the store at `url`: `redis://[user][:password@]host[:port][/db]`, or
-    /// `rediss://` for TLS.
-    pub fn builder(url: impl AsRef<str>) -> FleetBuilder {
-        FleetBuilder::new(url.as_ref())
-    }
-
     pub(crate) fn start(client: Client, key: String, runtime: Handle) -> Self {
         let (shared, mut task) = (Arc::<Shared>::default(), JoinSet::new());
         task.spawn_on(link::keep_up(client, key, shared.clone()), &runtime);

@@ -2,12 +2,16 @@
 
 use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use redis::{Client, RedisError, RedisResult};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout_at},
+};
 
 use crate::{
-    fleet::Shared,
     store::{Notice, Store},
+    view::View,
 };
 
 /// Everything is compared this often, which finds a flush, a lost notice and a frozen store.
@@ -15,6 +19,21 @@ const ROUND: Duration = Duration::from_secs(1);
 
 /// The pause before connecting again, spread so that replicas do not all come at once.
 const PAUSE_MILLIS: std::ops::Range<u64> = 250..750;
+
+#[derive(Default)]
+pub(crate) struct Shared {
+    pub(crate) view: Mutex<View>,
+    /// Rung when the view may have something to ask or tell the store.
+    pub(crate) bell: Notify,
+    pub(crate) link: Mutex<Link>,
+}
+
+impl Shared {
+    pub(crate) fn update(&self, update: impl FnOnce(&mut View)) {
+        update(&mut self.view.lock());
+        self.bell.notify_one();
+    }
+}
 
 /// How a [`Fleet`](crate::Fleet)'s link to its store stands.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

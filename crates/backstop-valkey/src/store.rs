@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, convert::Infallible, sync::LazyLock, time::Duration};
 
-use backstop_core::kit::after;
+use backstop_core::time::after;
 use redis::{
     AsyncConnectionConfig, Client, PushInfo, PushKind, RedisResult, Script, Value,
     aio::MultiplexedConnection,

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use backstop_core::{Doubt, Gate, Partition, Reason, kit::after};
+use backstop_core::{Doubt, Gate, Partition, Reason, time::after};
 use tokio::time::Instant;
 
 use crate::{

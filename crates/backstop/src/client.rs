@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use backstop_core::{BoxError, Error, kit};
+use backstop_core::{BoxError, Error, service::Call};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::{Frame, SizeHint};
@@ -45,7 +45,7 @@ impl<B: Send + 'static> BoxClient<B> {
         &self,
         request: Request<B>,
     ) -> impl Future<Output = Result<Response<Body>, Error>> + Send + use<B> {
-        kit::Call::when_ready(self.clone(), request)
+        Call::when_ready(self.clone(), request)
     }
 }
 

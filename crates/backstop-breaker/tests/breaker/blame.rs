@@ -1,9 +1,8 @@
 use backstop_core::{
     Ledger, Progress,
-    kit::{Effort, Sent},
+    attempts::{AttemptStart, AttemptTracker},
 };
 use http_body_util::{BodyExt, Full};
-use tokio::time::Instant;
 use tower::util::MapResponse;
 
 use super::*;
@@ -79,10 +78,10 @@ async fn a_dropped_body_is_judged_by_its_progress() {
 
 /// A request that is sent to "a" again, after `endpoint` answered it with `before`.
 pub(crate) fn resend(endpoint: &str, before: u16, reply: Reply) -> Request<String> {
-    let (mut effort, mut request) = (Effort::new(None::<&Ledger>), asking_for(reply));
+    let (mut tracker, mut request) = (AttemptTracker::new(None::<&Ledger>), asking_for(reply));
     let failure = Response::builder().status(before).body(Full::<bytes::Bytes>::default()).unwrap();
-    effort.record(Sent::new(&request, Instant::now()), Some(&endpoint.into()), Ok(failure));
-    effort.send(&mut request, Some(&"a".into()));
+    tracker.record(AttemptStart::new(&request), Some(&endpoint.into()), Ok(failure));
+    tracker.send(&mut request, Some(&"a".into()));
     request
 }
 

@@ -1,4 +1,4 @@
-use backstop_core::{Reason, kit::LastResort};
+use backstop_core::{Reason, RequestContext, context::Placement};
 
 use super::*;
 
@@ -74,7 +74,12 @@ async fn a_trial_decides_why_it_is_open() {
 #[tokio::test(start_paused = true)]
 async fn the_last_usable_endpoint_is_tried_even_when_parked() {
     let rig = Rig::bound(config());
-    let last_resort = || Request::builder().extension(LastResort).body(String::new()).unwrap();
+    let last_resort = || {
+        let mut request = Request::new(String::new());
+        RequestContext::of_mut(&mut request).placement =
+            Some(Placement { is_last_resort: true, ..Placement::default() });
+        request
+    };
     rig.bad_key().await;
     assert_eq!(rig.send(last_resort()).await.unwrap_err().retry_after(), Some(ms(5000)));
     sleep(ms(5000)).await;
@@ -92,4 +97,16 @@ async fn enormous_pauses_do_not_panic() {
     rig.circuit.gate().offer_trial();
     rig.fail(1).await;
     assert!(rig.refusal().await.wait() > Some(ms(1 << 39)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn pauses_that_the_user_has_set_are_never_cut_short() {
+    let rig = Rig::new(config().open_for(ms(1000)).max_open_for(ms(20_000)));
+    assert_eq!(pauses(&rig, 7).await, [1000, 2000, 4000, 8000, 16_000, 20_000, 20_000]);
+
+    let rig = Rig::new(config().park_for(ms(60_000)));
+    rig.bad_key().await;
+    sleep(ms(59_000)).await;
+    assert!(!rig.circuit.takes_last_resort());
+    assert_eq!(rig.wait().await, 1000);
 }

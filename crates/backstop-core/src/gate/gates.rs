@@ -4,14 +4,13 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use parking_lot::Mutex;
-
 use super::{Gate, Inner};
-use crate::kit::Origin;
+use crate::{origin::Origin, sync::Mutex};
 
 /// The gates that a layer writes to: one endpoint's, or one for each origin.
 ///
-/// Give a breaker, pace and health the same `Gates`, and each sees what the others know.
+/// Give a breaker, pace and health the same `Gates`, and each sees what the others know. Inside
+/// failover, a layer that has no single gate uses that of each attempt's endpoint.
 #[derive(Clone)]
 pub struct Gates(Kind);
 

@@ -6,6 +6,7 @@ mod slots;
 
 use std::{
     fmt,
+    hash::{Hash, Hasher},
     sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
@@ -20,12 +21,9 @@ pub use self::{
 };
 use crate::{
     CallKind, Partition,
-    kit::{
-        Lines,
-        sync::{
-            Mutex,
-            atomic::{AtomicU8, AtomicU64, Ordering::*},
-        },
+    sync::{
+        Mutex,
+        atomic::{AtomicU8, AtomicU64, Ordering::*},
     },
 };
 
@@ -46,6 +44,11 @@ pub enum Change {
     Doubted(Doubt),
     /// This doubt is gone.
     Trusted(Doubt),
+}
+
+/// Is told at once whenever a gate changes.
+pub(crate) trait Listener: Send + Sync {
+    fn gate_changed(&self);
 }
 
 /// A cheap shared handle on one endpoint's availability: ready, degraded or shut, and why.
@@ -77,7 +80,7 @@ struct Inner {
     hides_callers: OnceLock<Option<Uri>>,
     account: AtomicU64,
     changes: OnceLock<broadcast::Sender<Change>>,
-    queues: Mutex<Vec<Weak<Lines>>>,
+    listeners: Mutex<Vec<Weak<dyn Listener>>>,
 }
 
 impl Gate {
@@ -92,7 +95,7 @@ impl Gate {
             hides_callers: OnceLock::new(),
             account: AtomicU64::new(0),
             changes: OnceLock::new(),
-            queues: Mutex::default(),
+            listeners: Mutex::default(),
         }))
     }
 
@@ -135,7 +138,7 @@ impl Gate {
 
     /// Shuts it until `reason` is lifted.
     pub fn hold(&self, reason: Reason) {
-        self.shut(reason, crate::kit::after(Instant::now(), Duration::MAX));
+        self.shut(reason, crate::time::after(Instant::now(), Duration::MAX));
     }
 
     /// The state of its breaker.
@@ -216,10 +219,10 @@ impl Gate {
         self.0.changes.get_or_init(|| broadcast::Sender::new(BACKLOG)).subscribe()
     }
 
-    pub(crate) fn add_queue(&self, queue: Weak<Lines>) {
-        let mut queues = self.0.queues.lock();
-        queues.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&queue));
-        queues.push(queue);
+    pub(crate) fn add_listener(&self, listener: Weak<dyn Listener>) {
+        let mut listeners = self.0.listeners.lock();
+        listeners.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&listener));
+        listeners.push(listener);
     }
 
     fn with_slots<T>(&self, access: impl FnOnce(&mut Slots) -> T) -> T {
@@ -239,7 +242,8 @@ impl Gate {
             changed
         });
         if changed {
-            self.0.queues.lock().iter().filter_map(Weak::upgrade).for_each(|queue| queue.nudge());
+            let listeners = self.0.listeners.lock();
+            listeners.iter().filter_map(Weak::upgrade).for_each(|listener| listener.gate_changed());
         }
     }
 }
@@ -252,6 +256,12 @@ impl PartialEq for Gate {
 }
 
 impl Eq for Gate {}
+
+impl Hash for Gate {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
 
 impl fmt::Debug for Gate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

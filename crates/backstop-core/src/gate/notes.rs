@@ -6,10 +6,8 @@ use tokio::time::Instant;
 use super::Gate;
 use crate::{
     CallKind, Partition,
-    kit::{
-        same_origin,
-        sync::atomic::Ordering::{Acquire, Relaxed},
-    },
+    origin::same_origin,
+    sync::atomic::Ordering::{Acquire, Relaxed},
 };
 
 /// Notes that one endpoint's layers leave for each other. You need these only to write a layer.

@@ -1,15 +1,12 @@
-use std::{collections::HashMap, fmt};
+use std::fmt;
 
 use tokio::time::Instant;
 
-use crate::Partition;
+use crate::{Partition, state::BoundedMap};
 
 pub(super) const SHUT: u8 = 1;
 pub(super) const DOUBTED: u8 = 2;
 pub(super) const COOLING: u8 = 4;
-
-/// Past this many cooldowns on one endpoint, the half that end soonest are forgotten.
-const MAX_COOLDOWNS: usize = 16_384;
 
 /// Why a [`Gate`](crate::Gate) is shut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -119,7 +116,7 @@ pub enum Availability {
 pub(super) struct Slots {
     holds: [Option<Instant>; Reason::ALL.len()],
     doubts: [Option<(f32, Option<Instant>)>; Doubt::ALL.len()],
-    cooldowns: HashMap<Partition, Instant>,
+    cooldowns: BoundedMap<Partition, Instant>,
     last_cooldown_ends: Option<Instant>,
     pub(super) last_bad_call: Option<Instant>,
     pub(super) last_answer: Option<Instant>,
@@ -171,19 +168,14 @@ impl Slots {
         if until <= self.cooling_until(partition, now).unwrap_or(now) {
             return false;
         }
-        if self.cooldowns.len() >= MAX_COOLDOWNS {
-            let mut by_end: Vec<_> = self.cooldowns.drain().collect();
-            by_end.sort_unstable_by_key(|&(_, end)| end);
-            self.cooldowns.extend(by_end.drain(MAX_COOLDOWNS / 2..));
-        }
-        self.cooldowns.insert(partition, until);
+        self.cooldowns.insert(partition, until, |&other| other > until);
         self.last_cooldown_ends = self.last_cooldown_ends.max(Some(until));
         true
     }
 
     pub(super) fn cooling_until(&mut self, partition: Partition, now: Instant) -> Option<Instant> {
         self.expire(now);
-        self.cooldowns.get(&partition).copied().filter(|&until| now < until)
+        self.cooldowns.peek(&partition).copied().filter(|&until| now < until)
     }
 
     pub(super) fn cooldowns(&self, now: Instant) -> Vec<(Partition, Instant)> {
@@ -202,7 +194,7 @@ impl Slots {
             doubt.take_if(|(_, until)| until.is_some_and(|until| until <= now));
         }
         if self.last_cooldown_ends.take_if(|end| *end <= now).is_some() {
-            self.cooldowns = HashMap::new();
+            self.cooldowns = BoundedMap::default();
         }
     }
 }

@@ -8,8 +8,8 @@ use std::{
 };
 
 use backstop_core::{
-    Class, Error, ErrorKind, HttpService, Resend,
-    kit::{LastResort, Observed, Scope, Snapshot},
+    Class, Error, ErrorKind, HttpService, RequestContext, Resend, observe::Observed,
+    resend::Snapshot,
 };
 use http_body::Body;
 use tokio::time::{Instant, timeout_at};
@@ -17,8 +17,8 @@ use tokio::time::{Instant, timeout_at};
 use super::{Flow, Run};
 use crate::{
     flights::Flight,
-    pool::{Daring, Pick},
-    service::readiness,
+    pool::{Pick, Tolerance, Turn},
+    services::readiness,
 };
 
 /// While only services that are not ready are left, the others are looked at again this often.
@@ -27,12 +27,12 @@ const LOOK_AGAIN: Duration = Duration::from_millis(250);
 impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     /// Starts an attempt at the best endpoint whose service is ready, if there is one.
     pub(super) fn launch_any(&mut self) -> bool {
-        while let Some((pick, last_resort)) = self.choose() {
+        while let Some((pick, is_last_resort)) = self.choose() {
             let mut service = self.shared.service(pick.index);
-            self.standings.set_busy(pick.index, true);
+            self.endpoints.set_busy(pick.index, true);
             match readiness(&mut service) {
                 Poll::Ready(Ok(())) => {
-                    self.launch(pick, service, last_resort);
+                    self.launch(pick, service, is_last_resort);
                     return true;
                 }
                 Poll::Ready(Err(error)) => self.discard(pick.index, error),
@@ -46,7 +46,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     pub(crate) fn discard(&mut self, index: usize, error: Error) {
         let endpoint = &**self.shared.pool.members[index].gate.name();
         tracing::debug!(endpoint, %error, "an endpoint's service has failed");
-        self.standings.set_broken(index);
+        self.endpoints.set_broken(index);
         self.service_error = Some(error);
     }
 
@@ -54,9 +54,9 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     pub(super) async fn launch_when_ready(&mut self) -> Flow {
         let until = self.give_up.min(Instant::now() + LOOK_AGAIN);
         let any_ready = poll_fn(|cx| poll_any_ready(&mut self.unready, cx));
-        match self.effort.during(timeout_at(until, any_ready)).await {
+        match self.tracker.during(timeout_at(until, any_ready)).await {
             Ok((pick, Ok(service))) => {
-                self.launch(pick, service, None);
+                self.launch(pick, service, false);
                 Continue(())
             }
             Ok((pick, Err(error))) => {
@@ -70,10 +70,12 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     /// Starts one more attempt beside an overdue one, if that is allowed and can be done at once.
     pub(super) fn hedge(&mut self) {
         let pool = &self.shared.pool;
-        if self.attempts_begun() >= pool.cap(&Scope::current()) {
+        if self.attempts_begun() >= self.max_attempts
+            || !self.snapshot.as_ref().is_some_and(Snapshot::is_complete)
+        {
             return;
         }
-        let Some(pick) = self.standings.pick(Daring::Untroubled, false, Instant::now()) else {
+        let Some(pick) = self.endpoints.pick(Tolerance::Untroubled, false, Instant::now()) else {
             return;
         };
         let mut service = self.shared.service(pick.index);
@@ -81,48 +83,50 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             Poll::Ready(Ok(())) if pool.hedges.withdraw() => {
                 let endpoint = &**pool.members[pick.index].gate.name();
                 tracing::debug!(endpoint, "hedging an overdue call");
-                self.standings.set_busy(pick.index, true);
-                self.launch(pick, service, None);
+                self.endpoints.set_busy(pick.index, true);
+                self.launch(pick, service, false);
             }
             Poll::Ready(Err(error)) => self.discard(pick.index, error),
             _ => {}
         }
     }
 
-    fn choose(&mut self) -> Option<(Pick, Option<LastResort>)> {
+    /// The next endpoint, and whether it is a last resort.
+    fn choose(&mut self) -> Option<(Pick, bool)> {
         let now = Instant::now();
         // To look at every endpoint again after each refusal would take quadratic time.
-        if self.standings.has_begun_last_resorts()
+        if self.endpoints.has_begun_last_resorts()
             && let Some(pick) = self.pick_last_resort(now)
         {
-            return Some((pick, Some(LastResort)));
+            return Some((pick, true));
         }
         match self.pick_usual(now) {
-            Some(pick) => Some((pick, None)),
-            None => Some((self.pick_last_resort(now)?, Some(LastResort))),
+            Some(pick) => Some((pick, false)),
+            None => Some((self.pick_last_resort(now)?, true)),
         }
     }
 
     fn pick_usual(&self, now: Instant) -> Option<Pick> {
-        let pick = |daring| self.standings.pick(daring, !self.has_failed, now);
+        let pick = |tolerance| self.endpoints.pick(tolerance, !self.has_failed, now);
         // With no snapshot, even a refusal would use up the request.
-        let safest = if self.snapshot.is_none() { pick(Daring::Untroubled) } else { None };
-        let daring = if self.effort.attempts() == 0 { Daring::Canaries } else { Daring::Trials };
-        safest.or_else(|| pick(daring))
+        let safest = if self.snapshot.is_none() { pick(Tolerance::Untroubled) } else { None };
+        let tolerance =
+            if self.tracker.attempts() == 0 { Tolerance::Canaries } else { Tolerance::Trials };
+        safest.or_else(|| pick(tolerance))
     }
 
     fn pick_last_resort(&mut self, now: Instant) -> Option<Pick> {
         if self.has_failed || !self.unready.is_empty() {
             return None;
         }
-        self.standings.pick_last_resort(now)
+        self.endpoints.pick_last_resort(now)
     }
 
     fn none_became_ready(&mut self) -> Flow {
         let now = Instant::now();
-        self.standings.forget_refusals();
-        if self.has_failed && self.standings.can_repeat() {
-            Break(self.standings.outlook(now))
+        self.endpoints.forget_refusals();
+        if self.has_failed && self.endpoints.can_repeat() {
+            Break(self.endpoints.outlook(now))
         } else if now >= self.give_up {
             let error = Error::new(ErrorKind::QueueFull, Class::Unsuitable);
             self.refuse(error.with_reason("no endpoint became ready"))
@@ -131,23 +135,27 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         }
     }
 
-    fn launch(&mut self, pick: Pick, mut service: S, last_resort: Option<LastResort>) {
-        let request = self.request.take().or_else(|| self.snapshot.as_ref().map(Snapshot::request));
-        let mut request = request.expect("only a request with a snapshot is resent or hedged");
-        if let Some(mark) = last_resort {
-            request.extensions_mut().insert(mark);
-        }
+    fn launch(&mut self, pick: Pick, mut service: S, is_last_resort: bool) {
+        let request = self.request.take().or_else(|| self.snapshot.as_ref()?.request());
+        // An earlier attempt may have read past the cap meanwhile. The resend rules then end the run.
+        let Some(mut request) = request else { return };
         for (passed_over, _) in self.unready.drain(..) {
-            self.standings.set_busy(passed_over.index, false);
+            self.endpoints.set_busy(passed_over.index, false);
         }
         let (pool, kind) = (&self.shared.pool, self.flights.kind);
         let gate = &pool.members[pick.index].gate;
         pool.lend_patience(pick.index, kind);
+        let turn = Turn {
+            index: pick.index,
+            made: self.attempts_begun(),
+            untried: self.endpoints.untried(),
+            is_harmless: self.flights.is_harmless,
+            is_last_resort,
+        };
+        pool.place(RequestContext::of_mut(&mut request), turn);
         let flight = Flight {
             index: pick.index,
-            sent: self.effort.send(&mut request, Some(gate.name())),
-            made: self.attempts_begun(),
-            untried: self.standings.untried(),
+            sent: self.tracker.send(&mut request, Some(gate.name())),
             patience: gate.patience(kind).filter(|_| pool.config.hedge && self.flights.is_harmless),
             future: Box::pin(Observed::new(service.call(request), pick.booking)),
         };
@@ -155,7 +163,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     }
 
     fn attempts_begun(&self) -> u32 {
-        self.effort.attempts() + self.flights.all.len() as u32
+        self.tracker.attempts() + self.flights.all.len() as u32
     }
 }
 

@@ -10,26 +10,30 @@ use std::{
 };
 
 use backstop_core::{
-    CallKind, Class, Deadline, Error, ErrorKind, HttpService, Partition, Resend, Stop, Verdict,
-    kit::{
-        self, Effort, Expiry, Latitude, Observed, ObservedBody, Outlook, Place, Scope, Snapshot,
-    },
+    CallKind, Class, Deadline, Error, ErrorKind, HttpService, Partition, RequestContext, Resend,
+    Stop, Verdict,
+    attempts::{AttemptTracker, Outlook},
+    context::CallDeadline,
+    credentials,
+    observe::{Observed, ObservedBody},
+    queue::QueueSlot,
+    resend::{ResendScope, Snapshot},
+    time,
 };
 use http::{Request, Response};
 use http_body::Body;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    flights::{Event, Flights, Landing},
-    future::Outcome,
-    member::Booking,
+    endpoint_attempts::EndpointAttempts,
+    flights::{EndedAttempt, Event, Flights},
+    member::{InFlightCall, Outcome},
     pool::Pick,
     refusal::Refusal,
-    service::Shared,
-    standings::Standings,
+    services::Shared,
 };
 
-pub(crate) type Attempted<B> = Result<Response<ObservedBody<B, Booking>>, Error>;
+pub(crate) type Attempted<B> = Result<Response<ObservedBody<B, InFlightCall>>, Error>;
 
 /// A `Break` ends the run, with what to tell a retry layer outside.
 type Flow<T = ()> = ControlFlow<Outlook, T>;
@@ -41,76 +45,79 @@ pub(crate) struct Run<S: HttpService<B>, B, R: Resend<B>> {
     snapshot: Option<Snapshot<B, R>>,
     partition: Partition,
     bytes: u64,
-    deadline: Option<Instant>,
+    deadline: Option<CallDeadline>,
+    max_attempts: u32,
     give_up: Instant,
-    effort: Effort<ObservedBody<S::Body, Booking>>,
-    standings: Standings,
-    flights: Flights<Observed<S::Future, Booking>>,
+    tracker: AttemptTracker<ObservedBody<S::Body, InFlightCall>>,
+    endpoints: EndpointAttempts,
+    flights: Flights<Observed<S::Future, InFlightCall>>,
     /// The endpoints that were chosen, but whose services have yet to be ready.
     unready: Vec<(Pick, S)>,
     /// The latest error from a service's `poll_ready`.
     service_error: Option<Error>,
-    place: Option<Place>,
+    place: Option<QueueSlot>,
     /// Whether an attempt of this run has really failed, and not merely been refused. From then on
     /// waits and repeats are a retry layer's job.
     has_failed: bool,
 }
 
 impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
-    pub(crate) fn new(
+    pub(crate) fn new<T>(
         shared: Arc<Shared<S>>,
-        request: Request<B>,
+        request: &Request<T>,
         snapshot: Option<Snapshot<B, R>>,
     ) -> Result<Self, Error> {
         let (pool, extensions) = (&shared.pool, request.extensions());
+        let context = RequestContext::of(request);
         let is_harmless = snapshot
             .as_ref()
             .is_some_and(|snapshot| pool.config.replayable || snapshot.is_harmless());
-        let mut effort = Effort::new(extensions.get());
+        let mut tracker = AttemptTracker::new(context.ledger.as_ref());
         if !is_harmless {
-            effort.put_effects_first();
+            tracker.put_effects_first();
         }
-        let mut standings = Standings::new(pool.clone(), pool.route_of(&request)?);
-        standings.note_attempts(effort.ledger().attempts());
+        let mut endpoints = EndpointAttempts::new(pool.clone(), pool.route_of(request)?);
+        endpoints.note_attempts(tracker.ledger().attempts());
         let partition = extensions.get().copied().unwrap_or_default();
-        let deadline = extensions.get().map(|&Deadline(at)| at);
         Ok(Self {
-            partition: kit::caller_partition(partition, &request),
-            bytes: request.body().size_hint().lower(),
-            deadline,
-            give_up: pool.give_up(Instant::now(), deadline),
-            effort,
-            standings,
-            flights: Flights { all: Vec::new(), kind: CallKind::of(&request), is_harmless },
+            partition: credentials::caller_partition(partition, request),
+            bytes: snapshot.as_ref().map_or(0, Snapshot::size),
+            deadline: CallDeadline::of(request),
+            max_attempts: pool.cap(context),
+            give_up: Deadline::at_most(request, Instant::now(), pool.config.max_wait).0,
+            tracker,
+            endpoints,
+            flights: Flights { all: Vec::new(), kind: CallKind::of(request), is_harmless },
             unready: Vec::new(),
             service_error: None,
             place: None,
             has_failed: false,
-            request: Some(request),
+            request: None,
             snapshot,
             shared,
         })
     }
 
+    /// For a request that has yet to be sent at all.
+    pub(crate) fn starting_with(self, request: Request<B>) -> Self {
+        Self { bytes: request.body().size_hint().lower(), request: Some(request), ..self }
+    }
+
     /// Sees the request through, from the end of its `first` attempt if it has had one.
     pub(crate) async fn finish(
         mut self,
-        first: Option<Landing<Attempted<S::Body>>>,
+        first: Option<EndedAttempt<Attempted<S::Body>>>,
     ) -> Outcome<S::Body> {
         let Break(outlook) = self.drive(first).await;
-        self.effort.set_skipped(self.standings.skipped(Instant::now()));
+        self.tracker.set_skipped(self.endpoints.skipped(Instant::now()));
         if let Err(stop) = outlook {
-            tracing::debug!(attempts = self.effort.attempts(), "not failing over: {stop}");
+            tracing::debug!(attempts = self.tracker.attempts(), "not failing over: {stop}");
         }
-        self.effort.finish(outlook)
+        self.tracker.finish(outlook)
     }
 
-    async fn drive(&mut self, first: Option<Landing<Attempted<S::Body>>>) -> Flow<Infallible> {
+    async fn drive(&mut self, first: Option<EndedAttempt<Attempted<S::Body>>>) -> Flow<Infallible> {
         if let Some(landing) = first {
-            // What has been sent once is sent again only by the rules of a snapshot.
-            if self.snapshot.is_none() {
-                self.request = None;
-            }
             self.land(landing)?;
         }
         loop {
@@ -118,9 +125,9 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
                 self.advance().await?;
             }
             let next = self.flights.next(&self.shared.pool, &mut self.place);
-            let next = self.effort.during(next);
-            let event = match self.deadline {
-                Some(deadline) => timeout_at(deadline, next).await,
+            let next = self.tracker.during(next);
+            let event = match self.deadline.filter(|deadline| !deadline.is_enforced) {
+                Some(deadline) => timeout_at(deadline.at, next).await,
                 None => Ok(next.await),
             };
             match event {
@@ -139,7 +146,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         if let Err(stop) = self.apply_resend_rules() {
             return Break(Err(stop));
         }
-        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+        if self.deadline.is_some_and(|deadline| deadline.at <= Instant::now()) {
             return match self.has_failed {
                 true => Break(Err(Stop::WaitTooLong)),
                 false => self.refuse(deadline_passed()),
@@ -153,7 +160,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         } else if !self.unready.is_empty() {
             self.launch_when_ready().await
         } else if self.has_failed {
-            Break(self.standings.outlook(Instant::now()))
+            Break(self.endpoints.outlook(Instant::now()))
         } else {
             self.wait().await
         }
@@ -161,55 +168,52 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
 
     /// Narrows where the request may go next, or says why it may go nowhere.
     fn apply_resend_rules(&mut self) -> Result<(), Stop> {
-        match &self.snapshot {
+        match self.snapshot.as_ref().filter(|snapshot| snapshot.is_intact()) {
             None if self.request.is_none() => return Err(Stop::BodyNotKept),
             Some(snapshot) if !self.flights.is_harmless => {
-                match snapshot.latitude(self.effort.ledger()) {
-                    Latitude::Anywhere => {}
-                    Latitude::SameEndpoint => self.standings.pin(),
-                    Latitude::Nowhere => return Err(Stop::NotReplayable),
+                match snapshot.resend_scope(self.tracker.ledger()) {
+                    ResendScope::Anywhere => {}
+                    ResendScope::SameEndpoint => self.endpoints.pin(),
+                    ResendScope::Nowhere => return Err(Stop::NotReplayable),
                 }
             }
             _ => {}
         }
-        let (made, cap) = (self.effort.attempts(), self.shared.pool.cap(&Scope::current()));
+        let (made, cap) = (self.tracker.attempts(), self.max_attempts);
         let is_last_attempt = made > 0 && made + 1 >= cap;
-        self.standings.leaves_trials_until = is_last_attempt.then_some(self.give_up);
-        if self.has_failed && made >= cap {
-            Err(Stop::AttemptsSpent)
-        } else if self.has_failed && Expiry::has_passed() {
-            Err(Stop::WaitTooLong)
-        } else {
-            Ok(())
-        }
+        self.endpoints.leaves_trials_until = is_last_attempt.then_some(self.give_up);
+        if self.has_failed && made >= cap { Err(Stop::AttemptsSpent) } else { Ok(()) }
     }
 
     /// Takes in an attempt's result.
-    fn land(&mut self, Landing { index, sent, mut result }: Landing<Attempted<S::Body>>) -> Flow {
+    fn land(
+        &mut self,
+        EndedAttempt { index, sent, mut result }: EndedAttempt<Attempted<S::Body>>,
+    ) -> Flow {
         let member = self.shared.pool.members[index].clone();
         if let Ok(response) = &mut result {
             member.sign(response);
         }
         let has_response = result.as_ref().err().is_none_or(|error| error.response().is_some());
-        if has_response && self.standings.is_backup(index) {
+        if has_response && self.endpoints.is_backup(index) {
             Verdict::revise(&mut result, Verdict::at_backup);
         }
         let class = Verdict::of(result.as_ref()).class();
         if !class.try_elsewhere() {
             self.end_flights(|| Error::new(ErrorKind::Cancelled, Class::Unsuitable));
         }
-        let step = self.effort.record(sent, Some(member.gate.name()), result);
-        self.standings.note_attempts(self.effort.ledger().attempts());
-        self.standings.set_busy(index, false);
+        let step = self.tracker.record(sent, Some(member.gate.name()), result);
+        self.endpoints.note_attempts(self.tracker.ledger().attempts());
+        self.endpoints.set_busy(index, false);
 
         if class == Class::Success {
             return Break(Ok(step.verdict));
         } else if !class.try_elsewhere() {
             return Break(Err(Stop::NotRetryable));
         } else if let Some(kind) = step.refusal {
-            let until = step.verdict.wait().map(|wait| kit::after(Instant::now(), wait));
+            let until = step.verdict.wait().map(|wait| time::after(Instant::now(), wait));
             let refusal = Refusal { kind, until, is_worth_waiting: class.retry_here() };
-            self.standings.refuse(index, refusal);
+            self.endpoints.refuse(index, refusal);
         } else {
             let endpoint = &**member.gate.name();
             tracing::debug!(endpoint, class = class.as_str(), "an attempt failed");
@@ -227,7 +231,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     fn end_flights(&mut self, error: impl Fn() -> Error) {
         for flight in self.flights.all.drain(..) {
             let endpoint = self.shared.pool.members[flight.index].gate.name();
-            self.effort.record(flight.sent, Some(endpoint), Err(error()));
+            self.tracker.record(flight.sent, Some(endpoint), Err(error()));
         }
     }
 }

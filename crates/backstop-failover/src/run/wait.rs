@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use backstop_core::{Class, Error, ErrorKind, HttpService, Resend, Stop, kit};
+use backstop_core::{Class, Error, ErrorKind, HttpService, Resend, Stop, time};
 use http_body::Body;
 use tokio::time::Instant;
 
@@ -18,12 +18,12 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     /// Gets to the front of its line or, once there, waits for the soonest endpoint.
     pub(super) async fn wait(&mut self) -> Flow {
         let now = Instant::now();
-        if let Some(refusal) = self.standings.soonest(now) {
+        if let Some(refusal) = self.endpoints.soonest(now) {
             let wait = refusal.wait(now).unwrap_or(UNSTATED_WAIT);
             let has_waited = match &self.place {
                 _ if !refusal.is_worth_waiting => false,
                 Some(place) => place.pause(refusal.kind, wait).await,
-                None if kit::after(now, wait) >= self.give_up => false,
+                None if time::after(now, wait) >= self.give_up => false,
                 None => {
                     self.join_line().await?;
                     true
@@ -39,11 +39,11 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
                 };
                 return self.refuse(error);
             }
-        } else if !self.standings.has_any() {
+        } else if !self.endpoints.has_any() {
             let error = Error::new(ErrorKind::NoEndpoint, Class::Unsuitable);
             return self.refuse(error.with_reason("its route allows none"));
         }
-        self.standings.forget_refusals();
+        self.endpoints.forget_refusals();
         Continue(())
     }
 
@@ -68,11 +68,11 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     /// Ends the run with a refusal of failover's own.
     pub(super) fn refuse(&mut self, error: Error) -> Flow {
         let is_worth_waiting = error.verdict().class().retry_here();
-        self.effort.record(self.effort.unsent(), None, Err(error));
+        self.tracker.record(self.tracker.unsent(), None, Err(error));
         Break(Err(if is_worth_waiting { Stop::WaitTooLong } else { Stop::NotRetryable }))
     }
 
     fn line(&self) -> u64 {
-        self.standings.line(self.partition, Instant::now())
+        self.endpoints.line(self.partition, Instant::now())
     }
 }

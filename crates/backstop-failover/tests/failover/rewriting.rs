@@ -16,6 +16,8 @@ async fn arriving(endpoint: Endpoint, request: Request) -> Result<Call, Error> {
     Ok(rig.fakes[0].last_call().unwrap())
 }
 
+const PROJECT: http::HeaderName = http::HeaderName::from_static("openai-project");
+
 fn with_credentials(origin: &str) -> Request {
     let uri = format!("{origin}/x?key={SECRET}&page=2&KEY={SECRET}&%6Bey={SECRET}");
     let names =
@@ -34,7 +36,7 @@ fn has_secret(call: &Call) -> bool {
 
 #[tokio::test]
 async fn each_endpoint_sees_its_own_credentials_and_no_others() {
-    let a = at("a").credential("x-token", "key-a").header("x-tier", "gold");
+    let a = at("a").credential("x-token", "key-a").header("x-tier", "gold").account_header(PROJECT);
     let rig = Rig::of(
         defaults().alias("http://a"),
         [a, at("b").bearer(" key-b\n"), Endpoint::new("c", "http://c?key=key-c"), at("d")],
@@ -76,8 +78,12 @@ async fn a_callers_credentials_cross_origins_only_where_the_endpoint_opts_in() {
         (forwarding().header("x-api-key", "ours"), "", false),
     ];
     for (endpoint, origin, passes) in cases {
-        let call =
-            arriving(endpoint.credential_parameter("key"), with_credentials(origin)).await.unwrap();
+        let call = arriving(
+            endpoint.credential_parameter("key").account_header(PROJECT),
+            with_credentials(origin),
+        )
+        .await
+        .unwrap();
         assert_eq!(
             (has_secret(&call), call.headers.contains_key("cookie")),
             (passes, passes),

@@ -1,6 +1,4 @@
-use std::{future::poll_fn, pin::pin};
-
-use backstop_core::kit::Expiry;
+use backstop_core::{RequestContext, context::CallDeadline};
 
 use super::*;
 
@@ -144,14 +142,10 @@ async fn a_wait_beyond_the_deadline_is_refused_at_once() {
     let (_, gates, service) = services::<1>(defaults());
     cool_for(&gates[0], 7);
     let start = Instant::now();
-    let expiry = Expiry { at: start + 6 * SECOND, blames_until: None };
-    let mut call = pin!(service.oneshot(get("/")));
-    let error = poll_fn(|cx| {
-        let _entered = expiry.enter();
-        call.as_mut().poll(cx)
-    })
-    .await
-    .unwrap_err();
+    let mut request = get("/");
+    RequestContext::of_mut(&mut request).deadline =
+        Some(CallDeadline { at: start + 6 * SECOND, blames_until: None, is_enforced: true });
+    let error = service.oneshot(request).await.unwrap_err();
     assert_eq!((error.kind(), start.elapsed()), (ErrorKind::CoolingDown, Duration::ZERO));
 }
 

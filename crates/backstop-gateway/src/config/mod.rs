@@ -1,7 +1,7 @@
 //! Reads the settings file.
 
+mod error;
 mod fleet;
-mod mistake;
 mod variables;
 
 use std::{
@@ -12,8 +12,9 @@ use std::{
 
 use backstop::{
     ConfigError,
+    config::duration,
+    credentials::CREDENTIAL_HEADERS,
     health::AlertConfig,
-    kit::{CREDENTIAL_HEADERS, duration},
     llm::{Client, ClientConfig, EndpointConfig, Secret},
     valkey::FleetBuilder,
 };
@@ -21,10 +22,10 @@ use http::HeaderName;
 use serde::Deserialize;
 use toml::de::DeTable;
 
-pub use self::mistake::Mistake;
+pub use self::error::ConfigFileError;
 use self::{
+    error::Source,
     fleet::FleetTable,
-    mistake::Source,
     variables::{Environment, variable},
 };
 use crate::{Access, Limits, webhook::Webhook};
@@ -81,7 +82,7 @@ pub struct Config {
 
 impl Config {
     /// Reads the text of a settings file, and the environment variables that it names.
-    pub fn parse(text: &str) -> Result<Self, Mistake> {
+    pub fn parse(text: &str) -> Result<Self, ConfigFileError> {
         Self::parse_with(text, |name| env::var(name).ok())
     }
 
@@ -89,7 +90,7 @@ impl Config {
     pub fn parse_with<'i>(
         text: &'i str,
         environment: impl Fn(&str) -> Option<String>,
-    ) -> Result<Self, Mistake> {
+    ) -> Result<Self, ConfigFileError> {
         let mut source = Source::parse(text)?;
         variables::fill_in(&mut source, &environment)?;
         let build = |table: DeTable<'i>| {

@@ -9,7 +9,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::{Mistake, mistake::Source};
+use super::{ConfigFileError, error::Source};
 
 pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -21,7 +21,7 @@ static REFERENCE: LazyLock<Regex> =
 pub(super) fn fill_in(
     source: &mut Source<'_>,
     environment: Environment<'_>,
-) -> Result<(), Mistake> {
+) -> Result<(), ConfigFileError> {
     expand_table(&mut source.table, source.text, environment)?;
     fetch_api_keys(source, environment)
 }
@@ -30,7 +30,7 @@ fn expand_table(
     table: &mut DeTable<'_>,
     text: &str,
     environment: Environment<'_>,
-) -> Result<(), Mistake> {
+) -> Result<(), ConfigFileError> {
     // These take a name, and an error about one would quote the secret that had been put there.
     let mut values = table.iter_mut().filter(|(key, _)| !key.get_ref().ends_with("_env"));
     values.try_for_each(|(key, value)| expand(key.get_ref(), value, text, environment))
@@ -41,7 +41,7 @@ fn expand(
     value: &mut Spanned<DeValue<'_>>,
     text: &str,
     environment: Environment<'_>,
-) -> Result<(), Mistake> {
+) -> Result<(), ConfigFileError> {
     let offset = Some(value.span().start);
     match value.get_mut() {
         DeValue::Table(table) => expand_table(table, text, environment),
@@ -50,8 +50,9 @@ fn expand(
         }
         DeValue::String(string) => {
             let expanded = expand_string(key, string, environment);
-            *string =
-                expanded.map_err(|error| Mistake::at(text, offset, error.to_string()))?.into();
+            *string = expanded
+                .map_err(|error| ConfigFileError::at(text, offset, error.to_string()))?
+                .into();
             Ok(())
         }
         _ => Ok(()),
@@ -77,7 +78,10 @@ fn expand_string(
 }
 
 /// Turns each endpoint's `api_key_env` into the `key` that the client reads, on the same line.
-fn fetch_api_keys(source: &mut Source<'_>, environment: Environment<'_>) -> Result<(), Mistake> {
+fn fetch_api_keys(
+    source: &mut Source<'_>,
+    environment: Environment<'_>,
+) -> Result<(), ConfigFileError> {
     let text = source.text;
     let Some(DeValue::Array(endpoints)) = source.table.get_mut("endpoint").map(Spanned::get_mut)
     else {
@@ -88,7 +92,8 @@ fn fetch_api_keys(source: &mut Source<'_>, environment: Environment<'_>) -> Resu
         let Some(mut entry) = endpoint.remove("api_key_env") else { continue };
         let span = entry.span();
         let key = api_key(endpoint, entry.get_ref(), environment);
-        let key = key.map_err(|error| Mistake::at(text, Some(span.start), error.to_string()))?;
+        let key =
+            key.map_err(|error| ConfigFileError::at(text, Some(span.start), error.to_string()))?;
         *entry.get_mut() = DeValue::String(key.into());
         endpoint.insert(Spanned::new(span, "key".into()), entry);
     }

@@ -13,7 +13,7 @@ use axum::{
 };
 use backstop::{
     Availability, ConfigError, Reason, StackHandle,
-    breaker::{CircuitHandle, LAST_RESORT},
+    breaker::CircuitHandle,
     health::{AlertConfig, EndpointHealth, Monitor},
     valkey::Link,
 };
@@ -95,7 +95,7 @@ impl Monitoring {
         self.shared_access(Arc::new(ArcSwap::from_pointee(access)))
     }
 
-    /// Lets operator actions find an endpoint's circuit by its name.
+    /// Lets operator actions and `/readyz` find an endpoint's circuit by its name.
     pub fn circuits(
         self,
         find: impl Fn(&str) -> Option<CircuitHandle> + Send + Sync + 'static,
@@ -149,10 +149,10 @@ async fn alive(State(this): Shared, uri: Uri, headers: HeaderMap) -> Result<&'st
 
 /// Whether a request would be sent there if it had nowhere else to go. Only traffic can close a
 /// circuit, so a load balancer must not keep it away for all of a long pause.
-fn takes_calls(endpoint: &EndpointHealth) -> bool {
+fn takes_calls(endpoint: &EndpointHealth, circuits: &FindCircuit) -> bool {
     match endpoint.availability {
         Availability::Shut { reason, .. } if reason.needs_trial() => {
-            endpoint.last_failure.is_none_or(|ago| ago >= LAST_RESORT)
+            circuits(&endpoint.name).is_some_and(|circuit| circuit.takes_last_resort())
         }
         Availability::Shut { reason, .. } => reason == Reason::PeerParked,
         _ => true,
@@ -162,7 +162,8 @@ fn takes_calls(endpoint: &EndpointHealth) -> bool {
 async fn ready(State(this): Shared, uri: Uri, headers: HeaderMap) -> Result<Response, Refusal> {
     this.access.load().admit_probe(&uri, &headers)?;
     let endpoints = this.monitor.health().endpoints();
-    let are_all_shut = !endpoints.is_empty() && !endpoints.iter().any(takes_calls);
+    let are_all_shut = !endpoints.is_empty()
+        && !endpoints.iter().any(|endpoint| takes_calls(endpoint, &this.circuits));
     Ok(match are_all_shut {
         true => (StatusCode::SERVICE_UNAVAILABLE, "every endpoint is shut\n").into_response(),
         false => "ready\n".into_response(),

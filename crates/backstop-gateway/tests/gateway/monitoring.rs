@@ -100,7 +100,7 @@ async fn the_routes_mount_on_any_stack() {
 
 #[tokio::test]
 async fn with_every_key_parked_it_is_ready_again_as_soon_as_a_trial_is_due() {
-    let rig = Rig::new("breaker = { park_for = '10m' }").await;
+    let rig = Rig::new("").await;
     rig.both(Reply::out_of_quota());
     rig.chat().await;
     assert_eq!(send(rig.get("/readyz")).await.status, 503);

@@ -1,6 +1,6 @@
 use std::{net::SocketAddr, time::Duration};
 
-use backstop_gateway::{Config, Gateway, Mistake};
+use backstop_gateway::{Config, ConfigFileError, Gateway};
 use backstop_test::{Fake, Server, chat_request, post_json, read_body};
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 pub(crate) type Outgoing = Request<Full<Bytes>>;
 
 /// Each variable whose name ends in `_KEY` is set, to `secret-` and its name.
-pub(crate) fn parse(text: &str) -> Result<Config, Mistake> {
+pub(crate) fn parse(text: &str) -> Result<Config, ConfigFileError> {
     Config::parse_with(text, |name| name.ends_with("_KEY").then(|| format!("secret-{name}")))
 }
 

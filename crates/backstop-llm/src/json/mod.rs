@@ -1,12 +1,13 @@
 //! Reads JSON lazily, as slices of the text, and forgives a value of an unexpected type.
 
 mod cursor;
+mod escapes;
 
 use std::{borrow::Cow, fmt, ops::Range};
 
 use serde::{Deserializer, de::Visitor};
 
-pub(crate) use self::cursor::Cursor;
+pub(crate) use self::{cursor::Cursor, escapes::escapes};
 
 /// As deep as a tool call's name lies in a list of calls.
 const SHELL_DEPTH: usize = 3;

@@ -2,27 +2,27 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use backstop_core::{Class, Partition, Verdict, kit::retry_after};
+use backstop_core::{Class, Partition, Verdict, rate_limit::retry_after};
 use backstop_validate::Flaw;
 use http::{HeaderMap, StatusCode, response::Parts};
 
-use super::{
-    Complaint,
-    bedrock::Frame,
-    ideas::Idea,
-    markers::{Cause, MARKERS, Sign},
-};
 use crate::{
     Api,
-    api::{Operation, Purpose},
-    providers::Upstream,
+    api::Purpose,
+    errors::{
+        ProviderError,
+        ideas::Idea,
+        markers::{Cause, MARKERS, Sign},
+    },
+    operation::Operation,
     request::Analysis,
+    upstream::Upstream,
 };
 
 const QUOTES: [char; 3] = ['\'', '"', '`'];
 
 /// What is known of the request that an error answers.
-pub(super) struct Asked {
+pub(super) struct RequestFacts {
     pub(super) operation: Operation,
     /// Dropped at the commit point, so that a long stream does not keep its prompt.
     pub(super) analysis: Option<Arc<Analysis>>,
@@ -39,7 +39,7 @@ pub(super) struct Asked {
     pub(super) target: u64,
 }
 
-impl Asked {
+impl RequestFacts {
     fn is_for_main_api(&self) -> bool {
         self.operation
             .api
@@ -65,12 +65,11 @@ impl Asked {
 
     /// Judges a response that is not a 2xx. `None` leaves it to its status.
     pub(super) fn judge_failure(&self, head: &Parts, body: &[u8]) -> Option<Flaw> {
-        let complaint = Complaint::find(body).with_headers(&head.headers);
+        let reported = ProviderError::find(body).with_headers(&head.headers);
         let by_head = Verdict::from_head(head.status, &head.headers);
         let has = |name, value| head.headers.get(name).is_some_and(|own| own == value);
         let status = head.status.as_u16();
-        if self.is_probe && status == 400 && complaint.message.contains("output limit was reached")
-        {
+        if self.is_probe && status == 400 && reported.message.contains("output limit was reached") {
             return Some(Flaw::new(
                 Class::Success,
                 "the model ran, and used the probe's tokens on reasoning",
@@ -81,7 +80,7 @@ impl Asked {
             *cause == Cause::Model && by_head.class() == Class::Throttled && status == 403
         };
         let marked =
-            self.marked_cause(&complaint, Some(status), false).filter(|cause| !is_limit(cause));
+            self.marked_cause(&reported, Some(status), false).filter(|cause| !is_limit(cause));
         let cause = marked.or_else(|| match status {
             _ if has("cf-mitigated", "challenge") => Some(Cause::Lasting),
             _ if by_head.class() == Class::Throttled => None,
@@ -92,13 +91,13 @@ impl Asked {
         });
         // A 400 may quote the caller, whose words must not hold back other requests.
         let in_prose =
-            || complaint.wait_in_prose().filter(|_| status == 429 && by_head.wait().is_none());
-        let in_body = complaint.retry_delay.or_else(in_prose);
+            || reported.wait_in_prose().filter(|_| status == 429 && by_head.wait().is_none());
+        let in_body = reported.retry_delay.or_else(in_prose);
         let wait = retry_after(&head.headers).or(in_body);
         match cause {
             // These are found before any tool runs, so even a request with effects may move on.
             Some(cause @ (Cause::Model | Cause::Unserved | Cause::NotHeld))
-                if status < 500 && Idea::RunningTool.find(&complaint.wording()).is_none() =>
+                if status < 500 && Idea::RunningTool.find(&reported.wording()).is_none() =>
             {
                 let (verdict, reason) = self.verdict(cause);
                 Some(Flaw::new(verdict.unprocessed().with_wait(wait), reason))
@@ -112,12 +111,12 @@ impl Asked {
 
     /// Judges an error inside a 2xx body or stream.
     pub(super) fn judge_embedded(&self, text: &[u8]) -> Flaw {
-        let frame = Frame::parse(text).filter(|_| self.operation.api == Some(Api::Converse));
-        let mut complaint = Complaint::find(frame.as_ref().map_or(text, |frame| frame.payload));
-        complaint.codes.extend(frame.and_then(|frame| frame.error_class()).map(Into::into));
-        let status = complaint.implied_status();
+        let (json, code) = self.operation.dialect.protocol().unframe(text);
+        let mut reported = ProviderError::find(json);
+        reported.codes.extend(code.map(Into::into));
+        let status = reported.implied_status();
         let cause =
-            self.marked_cause(&complaint, status, true).or_else(|| self.status_cause(status?));
+            self.marked_cause(&reported, status, true).or_else(|| self.status_cause(status?));
         let cause = cause.unwrap_or_else(|| {
             let status = status.and_then(|code| StatusCode::from_u16(code).ok());
             match status.map(|status| Verdict::from_head(status, &HeaderMap::new()).class()) {
@@ -128,21 +127,21 @@ impl Asked {
                 _ => Cause::Server,
             }
         });
-        self.flaw(cause, complaint.retry_delay.or_else(|| complaint.wait_in_prose()))
+        self.flaw(cause, reported.retry_delay.or_else(|| reported.wait_in_prose()))
     }
 
     fn marked_cause(
         &self,
-        complaint: &Complaint<'_>,
+        reported: &ProviderError<'_>,
         status: Option<u16>,
         is_embedded: bool,
     ) -> Option<Cause> {
-        let (message, wording) = (complaint.message.to_ascii_lowercase(), complaint.wording());
+        let (message, wording) = (reported.message.to_ascii_lowercase(), reported.wording());
         let marked = MARKERS.iter().find_map(|&(sign, statuses, cause)| {
             // A block comes inside a 200 under any type. An error with no status at all may still
             // be one of a 400's phrases.
             let is_in_200 = cause == Cause::Policy && is_embedded;
-            let status = if is_in_200 { complaint.status } else { status };
+            let status = if is_in_200 { reported.status } else { status };
             if !statuses.is_empty() && !statuses.contains(&status.unwrap_or(400)) {
                 return None;
             }
@@ -156,28 +155,28 @@ impl Asked {
                 {
                     None
                 }
-                Sign::Code(code) => complaint.has_code(code).then_some(cause),
-                Sign::InCode(part) => complaint.has_in_code(part).then_some(cause),
+                Sign::Code(code) => reported.has_code(code).then_some(cause),
+                Sign::InCode(part) => reported.has_in_code(part).then_some(cause),
                 Sign::Phrase(phrase) if statuses == [400] => {
-                    self.unless_echo(cause, phrase, &message, complaint)
+                    self.unless_echo(cause, phrase, &message, reported)
                 }
                 Sign::Phrase(phrase) => message.contains(phrase).then_some(cause),
-                Sign::CodeEnd(end) => complaint.has_code_ending(end).then_some(cause),
+                Sign::CodeEnd(end) => reported.has_code_ending(end).then_some(cause),
                 // Such an error rightly quotes the request's own field.
                 Sign::Says(idea @ (Idea::ForeignState | Idea::RelayedBlock)) => {
                     idea.find(&wording).map(|_| cause)
                 }
                 Sign::Says(idea) => {
-                    self.unless_echo(cause, idea.find(&wording)?, &wording, complaint)
+                    self.unless_echo(cause, idea.find(&wording)?, &wording, reported)
                 }
                 Sign::Status => Some(cause),
             }
         });
         let is_rejected = matches!(status, Some(400 | 422));
-        let rejects_addition = is_rejected && self.rejects_addition(&message, &complaint.param);
+        let rejects_addition = is_rejected && self.rejects_addition(&message, &reported.param);
         let is_missing =
             is_rejected && self.is_search && Idea::MissingObject.find(&wording).is_some();
-        self.ruled_cause(complaint, status, &message)
+        self.ruled_cause(reported, status, &message)
             .or(marked)
             .or(rejects_addition.then_some(Cause::Unsupported))
             .or(is_missing.then_some(Cause::NotHeld))
@@ -186,22 +185,19 @@ impl Asked {
     /// Applies the operator's own rules.
     fn ruled_cause(
         &self,
-        complaint: &Complaint<'_>,
+        reported: &ProviderError<'_>,
         status: Option<u16>,
         message: &str,
     ) -> Option<Cause> {
         let rules = self.upstream.as_ref()?.provider.error_rules.iter();
         let mut rules = rules.filter(|rule| {
             rule.status.is_none_or(|only| Some(only) == status)
-                && rule.code.as_ref().is_none_or(|code| complaint.has_code(code.trim()))
+                && rule.code.as_ref().is_none_or(|code| reported.has_code(code.trim()))
         });
         rules.find_map(|rule| match &rule.phrase {
-            Some(phrase) => self.unless_echo(
-                rule.cause.into(),
-                &phrase.to_ascii_lowercase(),
-                message,
-                complaint,
-            ),
+            Some(phrase) => {
+                self.unless_echo(rule.cause.into(), &phrase.to_ascii_lowercase(), message, reported)
+            }
             None => Some(rule.cause.into()),
         })
     }
@@ -212,7 +208,7 @@ impl Asked {
         cause: Cause,
         phrase: &str,
         message: &str,
-        complaint: &Complaint<'_>,
+        reported: &ProviderError<'_>,
     ) -> Option<Cause> {
         let (before, after) = message.split_once(phrase)?;
         // An apostrophe, as in "model's", opens nothing.
@@ -231,7 +227,7 @@ impl Asked {
             // Anthropic puts a colon after an unknown field's name, but also in a real overflow.
             (true, Cause::Account | Cause::Model) if after.starts_with(':') => None,
             (_, Cause::Account)
-                if !complaint.param.is_empty()
+                if !reported.param.is_empty()
                     || (is_in_quotes && before.ends_with(['\'', '`'])) =>
             {
                 None

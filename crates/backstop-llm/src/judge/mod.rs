@@ -1,18 +1,6 @@
 //! The validator's rules for every dialect.
 
-mod answer;
-mod anthropic;
-mod bedrock;
 mod blame;
-mod chat;
-mod complaint;
-mod embeddings;
-mod gemini;
-mod glance;
-mod ideas;
-mod markers;
-mod ollama;
-mod responses;
 mod span;
 
 use std::{
@@ -24,21 +12,19 @@ use backstop_core::{Class, Partition, Route};
 use backstop_validate::{Event, Flaw, Format, Judge, Plan, Rules, Signal};
 use http::{HeaderMap, Request, header, response::Parts};
 
-use self::{
-    answer::{Answer, Fault},
-    blame::Asked,
-};
-pub(crate) use self::{complaint::Complaint, markers::names_account_trouble};
+use self::blame::RequestFacts;
 use crate::{
     Api, Price, Tier,
-    api::{Operation, Purpose},
+    answer::{self, Answer, Fault},
+    api::Purpose,
     chain::Choice,
+    dialect::Content,
+    extensions::{Probing, VectorHome},
     inspect::declares_json,
     json::Json,
-    probe::Probing,
-    providers::Upstream,
+    operation::Operation,
     request::Analysis,
-    steer::VectorHome,
+    upstream::Upstream,
 };
 
 const UNCONFIRMED: &str = "the vectors may be another model's; set `embedding_models`";
@@ -80,12 +66,19 @@ impl Rules for LlmRules {
         // A file's content is its uploader's, and says nothing of who holds what.
         let remembers = self.upstream.as_ref().is_some_and(|upstream| upstream.has_siblings)
             && !request.uri().path().ends_with("/content");
-        let mut answer = Answer::new(
-            analysis.map(|analysis| &**analysis),
-            self.upstream.clone(),
-            model,
-            remembers,
-        );
+        let memory = self.upstream.as_ref().map(|upstream| &upstream.memory);
+        let model_key = Partition::named(model.unwrap_or_default());
+        let mut answer = Answer::new(memory.cloned(), model_key, remembers);
+        if let Some(analysis) = analysis {
+            answer.choices_asked = analysis.settings.choices.max(1);
+            answer.has_stop_sequences = analysis.settings.has_stop;
+            answer.may_be_empty = analysis.settings.is_prewarm;
+            answer.inputs = analysis.inputs;
+            answer.is_background = analysis.is_background;
+            answer.is_thread = analysis.is_thread;
+            answer.has_effects = analysis.has_effects_in_prompt
+                || memory.is_some_and(|memory| memory.has_effects(&analysis.ties));
+        }
         // Where text is continued, there may be nothing to add.
         answer.may_be_empty |=
             matches!(operation.api, Some(Api::Completions | Api::OllamaGenerate));
@@ -94,14 +87,14 @@ impl Rules for LlmRules {
         let has_endpoints_model = changes.model.is_some()
             && known
                 .is_some_and(|(upstream, _)| upstream.provider.model.as_deref() == changes.model);
-        LlmJudge(Box::new(Hearing {
+        LlmJudge(Box::new(JudgeState {
             span: span::open(operation, self.upstream.as_deref(), model),
             answer,
-            asked: Asked {
+            asked: RequestFacts {
                 operation,
                 analysis: analysis.cloned(),
                 upstream: self.upstream.clone(),
-                model: Partition::named(model.unwrap_or_default()),
+                model: model_key,
                 has_endpoints_model,
                 is_search: extensions
                     .get::<Route>()
@@ -124,10 +117,10 @@ impl Rules for LlmRules {
 
 /// Judges one LLM answer, and counts its spend when it is dropped.
 // Boxed, since it is moved with the future through every layer above.
-pub struct LlmJudge(Box<Hearing>);
+pub struct LlmJudge(Box<JudgeState>);
 
-struct Hearing {
-    asked: Asked,
+struct JudgeState {
+    asked: RequestFacts,
     answer: Answer,
     tier: Option<Tier>,
     price: Option<Price>,
@@ -137,47 +130,46 @@ struct Hearing {
     span: tracing::Span,
 }
 
-impl Hearing {
+impl JudgeState {
     fn wants_stream(&self) -> bool {
         self.asked.analysis.as_ref().is_some_and(|analysis| analysis.is_stream)
     }
 
     fn plan(&self, headers: &HeaderMap) -> Plan {
-        let is_json = declares_json(headers);
         let content_type = headers.get(header::CONTENT_TYPE).map(|value| value.as_bytes());
         let is_text = content_type.is_none_or(|name| {
             name.get(..5).is_none_or(|kind| kind.eq_ignore_ascii_case(b"text/"))
         });
-        match (self.asked.operation.api, Format::of(headers)) {
-            (None, None) if is_json => match self.asked.operation.purpose {
-                Purpose::Objects if self.answer.objects().is_none() => Plan::Pass,
-                Purpose::Unknown => Plan::Pass,
-                _ => Plan::Body,
-            },
-            (None, _) => Plan::Pass,
-            (Some(Api::Converse), _) if self.wants_stream() && !is_json => {
-                Plan::Events(Format::Framed)
-            }
-            (Some(Api::Embeddings | Api::Converse), Some(_)) => Plan::Body,
+        let content = match Format::of(headers) {
+            Some(format) => Content::Events(format),
+            None if declares_json(headers) => Content::Json,
+            None if is_text => Content::Text,
+            None => Content::Binary,
+        };
+        let Operation { api, purpose, dialect } = self.asked.operation;
+        let Some(api) = api else {
+            let is_read = match purpose {
+                Purpose::Objects => self.answer.objects().is_some(),
+                purpose => purpose != Purpose::Unknown,
+            };
+            return if is_read && content == Content::Json { Plan::Body } else { Plan::Pass };
+        };
+        dialect.protocol().plan(api, content, self.wants_stream()).unwrap_or(match content {
             // Home-made servers label their answers as anything at all.
-            (Some(_), Some(Format::Sse)) => Plan::SseUnlessJson,
-            // Only these have binary forms: vLLM's raw vectors, and Google's protobuf.
-            (Some(Api::Embeddings | Api::GenerateContent), _) if !is_json && !is_text => Plan::Pass,
-            (Some(Api::OllamaChat | Api::OllamaGenerate), _) if self.wants_stream() => {
-                Plan::Events(Format::Lines)
-            }
+            Content::Events(Format::Sse) => Plan::SseUnlessJson,
             _ if self.wants_stream() => Plan::SseUnlessJson,
-            (_, format) => format.map_or(Plan::Body, Plan::Events),
-        }
+            Content::Events(format) => Plan::Events(format),
+            _ => Plan::Body,
+        })
     }
 
-    fn check_vectors(&self, headers: &HeaderMap, named: Json<'_>) -> Result<(), Fault> {
+    fn check_vectors(&self, headers: &HeaderMap) -> Result<(), Fault> {
         let (Some(upstream), Some(analysis)) = (&self.asked.upstream, &self.asked.analysis) else {
             return Ok(());
         };
         let Some(asked) = analysis.model.as_deref() else { return Ok(()) };
         // llama.cpp repeats any name that it is given.
-        if named.word() == asked && !is_llama_cpp(headers) {
+        if self.answer.named_model == asked && !is_llama_cpp(headers) {
             return Ok(());
         }
         upstream.memory.ignores_embedding_name.store(true, Relaxed);
@@ -230,18 +222,13 @@ impl Judge for LlmJudge {
             return this.asked.judge_failure(head, body).map_or(Ok(()), Err);
         }
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-        let inputs = this.asked.analysis.as_ref().map_or(0, |analysis| analysis.inputs);
-        let answer = &mut this.answer;
-        let finding = match this.asked.operation.api {
-            Some(Api::Chat | Api::Completions) => chat::whole(answer, body),
-            Some(Api::Responses) => responses::whole(answer, body),
-            Some(Api::Messages) => anthropic::whole(answer, body),
-            Some(Api::Embeddings) => embeddings::whole(answer, body, inputs)
-                .and_then(|model| this.check_vectors(&head.headers, model)),
-            Some(Api::GenerateContent) => gemini::whole(answer, body),
-            Some(Api::Converse) => bedrock::whole(answer, body),
-            Some(Api::OllamaChat | Api::OllamaGenerate) => {
-                ollama::event(answer, body).and_then(|_| answer.check_output())
+        let (answer, Operation { api, dialect, .. }) = (&mut this.answer, this.asked.operation);
+        let finding = match api {
+            Some(api) => {
+                dialect.protocol().judge_whole(api, answer, body).and_then(|()| match api {
+                    Api::Embeddings => this.check_vectors(&head.headers),
+                    _ => Ok(()),
+                })
             }
             // An object may well describe an error, as a batch that has failed does.
             None if this.asked.operation.purpose == Purpose::Objects => {
@@ -283,16 +270,10 @@ impl Judge for LlmJudge {
             (_, b"error") => Err(Fault::Reported),
             (_, b"ping" | b"keepalive") => Ok(answer.ping()),
             _ if data.trim_ascii().is_empty() => Ok(Signal::Quiet),
-            (Some(Api::Responses), name) => {
-                let is_background =
-                    this.asked.analysis.as_ref().is_some_and(|request| request.is_background);
-                responses::event(answer, name, data, is_background)
+            (Some(api), name) => {
+                this.asked.operation.dialect.protocol().judge_event(api, answer, name, data)
             }
-            (Some(Api::Messages), name) => anthropic::event(answer, name, data),
-            (Some(Api::GenerateContent), _) => gemini::event(answer, data),
-            (Some(Api::OllamaChat | Api::OllamaGenerate), _) => ollama::event(answer, data),
-            (Some(Api::Converse), _) => bedrock::event(answer, data),
-            _ => chat::event(answer, data),
+            (None, _) => Ok(Signal::Output),
         };
         let signal = this.conclude(finding, data)?;
         if signal.commits() {
@@ -312,7 +293,7 @@ impl Judge for LlmJudge {
     }
 }
 
-impl Drop for Hearing {
+impl Drop for JudgeState {
     fn drop(&mut self) {
         span::close(&self.span, self.is_served, || self.answer.usage.usage());
         if let Some(upstream) = &self.asked.upstream

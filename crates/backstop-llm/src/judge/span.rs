@@ -3,20 +3,16 @@
 
 use tracing::{Span, field::Empty};
 
-use crate::{
-    Dialect, Usage,
-    api::{Operation, Purpose},
-    providers::Upstream,
-};
+use crate::{Usage, api::Purpose, operation::Operation, upstream::Upstream};
 
 /// A caller's model name is cut to this many characters.
 const MAX_MODEL: usize = 256;
 
 pub(super) fn open(operation: Operation, upstream: Option<&Upstream>, model: Option<&str>) -> Span {
-    let name = match (operation.purpose, operation.dialect) {
-        (Purpose::Embed, _) => "embeddings",
-        (Purpose::Generate, Dialect::Gemini) => "generate_content",
-        (Purpose::Generate, _) => "chat",
+    let profile = operation.dialect.profile();
+    let name = match operation.purpose {
+        Purpose::Embed => "embeddings",
+        Purpose::Generate => profile.operation_name,
         _ => return Span::none(),
     };
     let model = || model.map(|model| model.chars().take(MAX_MODEL).collect::<String>());
@@ -26,13 +22,7 @@ pub(super) fn open(operation: Operation, upstream: Option<&Upstream>, model: Opt
         otel.name = model().map_or(name.into(), |model| format!("{name} {model}")),
         otel.status_code = Empty,
         gen_ai.operation.name = name,
-        gen_ai.provider.name = match operation.dialect {
-            Dialect::OpenAi => "openai",
-            Dialect::Anthropic => "anthropic",
-            Dialect::Gemini => "gcp.gemini",
-            Dialect::Bedrock => "aws.bedrock",
-            Dialect::Ollama => "ollama",
-        },
+        gen_ai.provider.name = profile.provider_name,
         gen_ai.request.model = model(),
         gen_ai.usage.input_tokens = Empty,
         gen_ai.usage.output_tokens = Empty,

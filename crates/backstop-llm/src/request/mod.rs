@@ -1,10 +1,12 @@
 //! What one reading of a request learns, for every attempt to use.
 
+mod analysis;
 mod prompt;
+mod settings;
 mod splice;
 mod tools;
 
-use std::{fmt, ops::Range, sync::Arc};
+use std::sync::Arc;
 
 use backstop_core::{CallKind, Error, Partition, Replayable, Weight};
 use bytes::Bytes;
@@ -12,16 +14,15 @@ use http::{Extensions, Method, Request};
 use percent_encoding::percent_decode_str;
 use serde::de::IgnoredAny;
 
-pub(crate) use self::{
-    prompt::escapes,
-    splice::{Changes, Settings},
-};
+use self::settings::Settings;
+pub(crate) use self::{analysis::Analysis, splice::Changes};
 use crate::{
-    Api, Dialect,
-    api::{Operation, Purpose, ids_in},
-    json::Json,
-    judge::names_account_trouble,
+    Api,
+    api::Purpose,
+    errors::markers::names_account_trouble,
+    json::{Json, escapes},
     objects::Ties,
+    operation::{Operation, ids_in},
 };
 
 /// Near enough for English. Other languages and code have fewer.
@@ -29,36 +30,6 @@ const BYTES_PER_TOKEN: u64 = 4;
 
 /// A body that repeats its model or its prompt more often than this is refused.
 const MAX_REPEATS: usize = 1024;
-
-pub(crate) struct Analysis {
-    pub(crate) operation: Operation,
-    /// Empty if it was not read.
-    pub(crate) body: Bytes,
-    /// The model that the caller named.
-    pub(crate) model: Option<Box<str>>,
-    pub(crate) has_model_in_path: bool,
-    model_spans: Vec<Range<usize>>,
-    pub(crate) settings: Settings,
-    /// Where the conversation is.
-    pub(crate) prompt_spans: Vec<Range<usize>>,
-    pub(crate) prompt_tokens: u64,
-    /// How many vectors a list of texts asks for.
-    pub(crate) inputs: usize,
-    pub(crate) is_stream: bool,
-    pub(crate) is_background: bool,
-    has_effects: bool,
-    /// Whether the conversation itself declares a tool with effects, which later turns inherit.
-    pub(crate) has_effects_in_prompt: bool,
-    /// Whether the provider is to keep the answer as a thread, under its id.
-    pub(crate) is_thread: bool,
-    /// Set if it asks for a speed or service tier that has rate limits of its own.
-    pub(crate) service_class: Option<Partition>,
-    /// Set if the caller has a `key` in its query.
-    pub(crate) query_key: Option<Partition>,
-    pub(crate) ties: Ties,
-    /// Whether its URI or headers may spell out an error's phrase.
-    head_may_have_phrase: bool,
-}
 
 impl Analysis {
     pub(crate) fn of(extensions: &Extensions) -> Option<&Arc<Self>> {
@@ -90,12 +61,10 @@ impl Analysis {
             prompt_spans: Vec::new(),
             prompt_tokens: 0,
             inputs: 0,
-            is_stream: match operation.dialect {
-                Dialect::Gemini => query.split('&').any(|pair| pair == "alt=sse"),
-                Dialect::Bedrock => path.ends_with("-stream"),
-                Dialect::Ollama => operation.purpose == Purpose::Generate,
-                Dialect::OpenAi | Dialect::Anthropic => false,
-            },
+            is_stream: operation
+                .dialect
+                .protocol()
+                .streams_by_default(operation.purpose, request.uri()),
             is_background: false,
             has_effects: false,
             has_effects_in_prompt: false,
@@ -226,7 +195,7 @@ impl Analysis {
         let says = |text: &[u8]| {
             memchr::memmem::find(&text.to_ascii_lowercase(), phrase.as_bytes()).is_some()
         };
-        self.head_may_have_phrase || says(&self.body) || prompt::escapes(&self.body).hide_letters
+        self.head_may_have_phrase || says(&self.body) || escapes(&self.body).hide_letters
     }
 }
 
@@ -246,10 +215,4 @@ fn count_texts(input: Json<'_>) -> usize {
         count += usize::from(item.is_array() || item.as_bytes().starts_with(b"\""))
     });
     count
-}
-
-impl fmt::Debug for Analysis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Analysis").field("operation", &self.operation).finish_non_exhaustive()
-    }
 }

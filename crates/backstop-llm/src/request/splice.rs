@@ -6,91 +6,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::Analysis;
-use crate::{Api, Dialect, LimitField, json::Json};
-
-/// The names that the limit on output goes by.
-const TOKEN_LIMITS: [&str; 7] = [
-    "max_tokens",
-    "max_completion_tokens",
-    "max_output_tokens",
-    "maxOutputTokens",
-    "maxTokens",
-    "num_predict",
-    "n_predict",
-];
-
-/// The caller's sampling settings, and where more can be written.
-#[derive(Default)]
-pub(crate) struct Settings {
-    pub(crate) token_limit: Option<u64>,
-    has_token_limit: bool,
-    has_temperature: bool,
-    /// Whether it has extended thinking or `top_p`, beside which Anthropic takes no temperature.
-    pub(crate) excludes_temperature: bool,
-    pub(crate) has_stop: bool,
-    /// Whether it only fills a cache, and so asks for no output.
-    pub(crate) is_prewarm: bool,
-    pub(crate) choices: u64,
-    /// Settings that are written as null, at most one of each name.
-    nulls: Vec<(&'static str, Range<usize>)>,
-    /// The object that holds them, in a dialect that nests them.
-    nest: Option<Range<usize>>,
-}
-
-/// The field under which a dialect nests its settings.
-fn nest_name(dialect: Dialect) -> Option<&'static str> {
-    match dialect {
-        Dialect::Gemini => Some("generationConfig"),
-        Dialect::Bedrock => Some("inferenceConfig"),
-        Dialect::Ollama => Some("options"),
-        Dialect::OpenAi | Dialect::Anthropic => None,
-    }
-}
-
-impl Settings {
-    pub(super) fn read(&mut self, dialect: Dialect, key: &str, value: Json<'_>, body: &[u8]) {
-        match nest_name(dialect) {
-            None => self.read_one(key, value, body),
-            Some(nest) if key == nest || key == "generation_config" => {
-                *self = Self { nest: Some(value.span(body)), ..Self::default() };
-                value.for_each_field(|key, value| self.read_one(key, value, body));
-            }
-            Some(_) => {}
-        }
-    }
-
-    fn read_one(&mut self, key: &str, value: Json<'_>, body: &[u8]) {
-        let name = match key {
-            "stop" | "stop_sequences" | "stopSequences" => {
-                return self.has_stop = value.is_set() && value.any(|_| true);
-            }
-            "n" | "candidateCount" | "candidate_count" => {
-                return self.choices = value.count().unwrap_or(1);
-            }
-            "prompt_cache_options" => return self.is_prewarm |= value.get("prewarm").is_filled(),
-            "generate" => return self.is_prewarm |= value.as_bytes() == b"false",
-            "top_p" => return self.excludes_temperature |= value.is_set(),
-            "thinking" => {
-                let is_on = value.is_object() && value.get("type").word() != "disabled";
-                return self.excludes_temperature |= is_on;
-            }
-            "temperature" => {
-                self.has_temperature = value.is_set();
-                "temperature"
-            }
-            _ => {
-                let Some(name) = TOKEN_LIMITS.into_iter().find(|&name| name == key) else { return };
-                self.has_token_limit |= value.is_set();
-                self.token_limit = value.count().or(self.token_limit);
-                name
-            }
-        };
-        self.nulls.retain(|(known, _)| *known != name);
-        if !value.is_set() {
-            self.nulls.push((name, value.span(body)));
-        }
-    }
-}
+use crate::{LimitField, operation::Operation};
 
 /// What one endpoint is to be sent in place of the caller's words.
 #[derive(Clone, Copy, Default)]
@@ -144,12 +60,7 @@ impl Analysis {
         {
             return;
         }
-        let name = match self.operation.dialect {
-            Dialect::Gemini => {
-                Value::from(format!("models/{}", model.trim_start_matches("models/")))
-            }
-            _ => Value::from(model),
-        };
+        let name = Value::from(self.operation.dialect.model_in_body(model));
         edits.extend(self.model_spans.iter().map(|span| (span.clone(), name.to_string())));
         if self.model_spans.is_empty() && !self.has_model_in_path {
             at_root.push(format!("\"model\":{name}"));
@@ -162,8 +73,10 @@ impl Analysis {
         edits: &mut Vec<Edit>,
         at_root: &mut Vec<String>,
     ) {
-        let limit =
-            changes.token_limit.map(|(field, limit)| (self.limit_name(field), Value::from(limit)));
+        let Operation { api, dialect, .. } = self.operation;
+        let limit = changes
+            .token_limit
+            .map(|(field, limit)| (dialect.protocol().limit_name(api, field), Value::from(limit)));
         let temperature = changes.temperature.map(|value| ("temperature", Value::from(value)));
         let mut fields = Vec::new();
         for (name, value) in limit.into_iter().chain(temperature) {
@@ -176,7 +89,7 @@ impl Analysis {
             return;
         }
         let object = || format!("{{{}}}", fields.join(","));
-        match (nest_name(self.operation.dialect), self.settings.nest.clone()) {
+        match (dialect.profile().settings_field, self.settings.nest.clone()) {
             (None, _) => at_root.append(&mut fields),
             (Some(name), None) => at_root.push(format!("\"{name}\":{}", object())),
             (_, Some(span)) if &self.body[span.clone()] == b"null" => edits.push((span, object())),
@@ -185,17 +98,6 @@ impl Analysis {
             }
             // The provider will tell the caller what is wrong with it.
             (_, Some(_)) => {}
-        }
-    }
-
-    fn limit_name(&self, field: LimitField) -> &'static str {
-        match (self.operation.api, self.operation.dialect, field) {
-            (Some(Api::Chat), _, LimitField::MaxCompletionTokens) => "max_completion_tokens",
-            (Some(Api::Responses), ..) => "max_output_tokens",
-            (_, Dialect::OpenAi | Dialect::Anthropic, _) => "max_tokens",
-            (_, Dialect::Gemini, _) => "maxOutputTokens",
-            (_, Dialect::Bedrock, _) => "maxTokens",
-            (_, Dialect::Ollama, _) => "num_predict",
         }
     }
 }

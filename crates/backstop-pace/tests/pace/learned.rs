@@ -214,7 +214,7 @@ async fn past_16384_partitions_the_longest_unused_are_forgotten() {
         }
     }
     assert!(rig.hold(get()).is_some());
-    drop(rig.send(model(16_384)));
+    (16_384..24_576).for_each(|number| drop(rig.send(model(number))));
     let is_held = [0, 4000, 8000, 9000].map(|number| rig.hold(model(number)).is_some());
     assert_eq!(is_held, [true, false, false, true]);
 }

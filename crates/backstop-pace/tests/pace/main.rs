@@ -8,7 +8,9 @@ mod told;
 
 use std::time::Duration;
 
-use backstop_core::{Class, Error, ErrorKind, Partition, Verdict, Weight, kit::Scope};
+use backstop_core::{
+    Class, Error, ErrorKind, Partition, RequestContext, Verdict, Weight, context::Placement,
+};
 use backstop_pace::{PaceConfig, PaceLayer};
 use backstop_test::{Fake, FakeBody, Reply};
 use http::{Request, Response, request::Builder};
@@ -91,11 +93,10 @@ impl Rig {
     /// What a request is told under failover, which waits elsewhere: `None` if it is let through,
     /// or else why not and for how many milliseconds. It is never answered.
     fn hold(&self, request: Builder) -> Option<(ErrorKind, u64)> {
-        let mut call = Box::pin(self.send(request.extension(Reply::hang())));
-        let mut scope = Scope::current();
-        scope.queues_above = true;
+        let mut context = RequestContext::default();
+        context.placement = Some(Placement::default());
+        let mut call = Box::pin(self.send(request.extension(Reply::hang()).extension(context)));
         let mut cx = std::task::Context::from_waker(std::task::Waker::noop());
-        let _entered = scope.enter();
         let std::task::Poll::Ready(outcome) = call.as_mut().poll(&mut cx) else {
             return None;
         };

@@ -1,63 +1,36 @@
-use std::{
-    io,
-    pin::Pin,
-    task::{Context, Poll},
-};
+use std::io;
 
-use backstop_core::ErrorKind;
-use futures_util::{StreamExt, stream, stream::BoxStream};
-use http::{HeaderMap, HeaderValue, Version};
-use http_body::{Body, Frame};
-use http_body_util::Empty;
+use backstop_core::{ErrorKind, RequestBody};
+use futures_util::{StreamExt, stream};
+use http::{HeaderValue, Version};
+use http_body::Frame;
+use http_body_util::{Empty, StreamBody};
 use tokio::time::sleep;
 use tower::{limit::ConcurrencyLimit, service_fn};
 
 use super::*;
 
-/// Like axum's and reqwest's: a stream of no stated length, which can also be made from bytes.
-struct Upload(BoxStream<'static, io::Result<Frame<Bytes>>>);
+/// A stream of no stated length.
+fn slow(frames: impl IntoIterator<Item = io::Result<Frame<Bytes>>>) -> RequestBody {
+    RequestBody::new(StreamBody::new(stream::iter(Vec::from_iter(frames)).then(|frame| async {
+        sleep(ms(10)).await;
+        frame
+    })))
+}
 
-impl Upload {
-    fn slow(frames: impl IntoIterator<Item = io::Result<Frame<Bytes>>>) -> Self {
-        let frames = stream::iter(Vec::from_iter(frames));
-        Self(Box::pin(frames.then(|frame| async {
-            sleep(ms(10)).await;
-            frame
-        })))
-    }
-
-    fn of(chunks: usize) -> Self {
-        Self::slow((0..chunks).map(|_| data()))
-    }
+fn chunks(count: usize) -> RequestBody {
+    slow((0..count).map(|_| data()))
 }
 
 fn data() -> io::Result<Frame<Bytes>> {
     Ok(Frame::data("0123456789".into()))
 }
 
-impl From<Bytes> for Upload {
-    fn from(bytes: Bytes) -> Self {
-        Self(Box::pin(stream::iter([Ok(Frame::data(bytes))])))
-    }
-}
-
-impl Body for Upload {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        self.0.poll_next_unpin(cx)
-    }
-}
-
 fn put() -> http::request::Builder {
     Request::put("http://a/things")
 }
 
-async fn upload(config: RetryConfig, fake: &Fake, body: Upload) -> Outcome {
+async fn upload(config: RetryConfig, fake: &Fake, body: RequestBody) -> Outcome {
     let limited = ConcurrencyLimit::new(fake.clone(), 1);
     config.build().unwrap().layer(limited).oneshot(put().body(body).unwrap()).await
 }
@@ -76,7 +49,7 @@ async fn a_resend_is_identical() {
     let fake = fails_once(Reply::status(503));
     RetryLayer::default()
         .layer(fake.clone())
-        .oneshot(request.body(Upload::of(3)).unwrap())
+        .oneshot(request.body(chunks(3)).unwrap())
         .await
         .unwrap();
     let [first, second] = &fake.calls()[..] else { panic!("expected two calls") };
@@ -132,7 +105,7 @@ async fn a_body_over_the_cap_is_sent_once_and_whole() {
 async fn a_stream_over_the_cap_is_sent_once_and_whole() {
     for (cap, calls) in [(1000, 2), (999, 1), (5, 1), (0, 1)] {
         let fake = fails_once(Reply::status(503));
-        upload(exact().max_resend_body(cap), &fake, Upload::of(100)).await.unwrap();
+        upload(exact().max_resend_body(cap), &fake, chunks(100)).await.unwrap();
         assert_eq!((fake.count(), fake.last_call().unwrap().body.len()), (calls, 1000));
     }
 }
@@ -148,19 +121,17 @@ async fn a_stream_that_cannot_be_kept_is_not_read_ahead() {
         let start = tokio::time::Instant::now();
         let inner = service_fn(|_| async { Response::builder().body(Empty::<Bytes>::new()) });
         let client = exact().max_resend_body(cap).build().unwrap().layer(inner);
-        client.oneshot(request.body(Upload::of(3)).unwrap()).await.unwrap();
+        client.oneshot(request.body(chunks(3)).unwrap()).await.unwrap();
         assert_eq!(start.elapsed(), ms(0));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_body_that_cannot_be_sent_whole_is_the_callers_error() {
-    let endings = [Err(io::Error::other("gone")), Ok(Frame::trailers(HeaderMap::new()))];
-    for ending in endings {
-        let fake = Fake::new("a");
-        let error = upload(exact(), &fake, Upload::slow([data(), ending])).await.unwrap_err();
-        assert_eq!((error.kind(), fake.count()), (ErrorKind::BadRequest, 0));
-    }
+    let fake = Fake::new("a");
+    let failing = slow([data(), Err(io::Error::other("gone"))]);
+    let error = upload(exact(), &fake, failing).await.unwrap_err();
+    assert_eq!((error.kind(), fake.count()), (ErrorKind::BadRequest, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,7 +10,7 @@ mod settings;
 
 use std::time::Duration;
 
-use backstop_core::{Error, Ledger, Stop, kit::Replay};
+use backstop_core::{Error, Ledger, Stop, body::ReadAhead};
 use backstop_retry::{RetryConfig, RetryLayer};
 use backstop_test::{Fake, FakeBody, Reply};
 use bytes::Bytes;
@@ -18,7 +18,7 @@ use http::{Request, Response};
 use http_body_util::Full;
 use tower::{Layer, ServiceExt};
 
-type Outcome = Result<Response<Replay<FakeBody>>, Error>;
+type Outcome = Result<Response<ReadAhead<FakeBody>>, Error>;
 
 const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

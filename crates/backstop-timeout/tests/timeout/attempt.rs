@@ -1,6 +1,6 @@
-use std::{future::poll_fn, pin::pin};
+use std::pin::pin;
 
-use backstop_core::{CallKind, kit::Scope};
+use backstop_core::{CallKind, RequestContext, context::Placement};
 use tower::service_fn;
 
 use super::*;
@@ -73,13 +73,10 @@ async fn a_share_leaves_time_for_another_endpoint_if_there_is_one() {
         [(false, ErrorKind::AttemptTimeout, 60), (true, ErrorKind::Deadline, 100)]
     {
         let timeout = config().attempt(None).attempt_share(Some(0.6)).build().unwrap();
-        let mut call = pin!((deadline(100), timeout).layer(mute()).oneshot(request()));
-        let mut scope = Scope::current();
-        scope.is_last_chance = is_last_chance;
-        let call = poll_fn(|cx| {
-            let _entered = scope.enter();
-            call.as_mut().poll(cx)
-        });
+        let mut request = request();
+        RequestContext::of_mut(&mut request).placement =
+            Some(Placement { is_last_chance, ..Placement::default() });
+        let call = (deadline(100), timeout).layer(mute()).oneshot(request);
         assert_eq!(expiry(call).await, (kind, Class::Transient, secs(after)));
     }
 }

@@ -54,12 +54,8 @@ async fn a_body_is_decoded_and_then_judged() {
 #[cfg(all(feature = "brotli", feature = "zstd"))]
 #[tokio::test]
 async fn brotli_and_zstd_are_decoded_with_their_features() {
-    use async_compression::tokio::bufread::{BrotliEncoder, ZstdEncoder};
-    use tokio::io::AsyncReadExt;
-
-    let (mut brotli, mut zstd) = (Vec::new(), Vec::new());
-    BrotliEncoder::new(&b"fine"[..]).read_to_end(&mut brotli).await.unwrap();
-    ZstdEncoder::new(&b"fine"[..]).read_to_end(&mut zstd).await.unwrap();
+    let (mut brotli, zstd) = (Vec::new(), zstd::encode_all(&b"fine"[..], 0).unwrap());
+    brotli::BrotliCompress(&mut &b"fine"[..], &mut brotli, &Default::default()).unwrap();
     for (coding, bytes) in [("br", brotli), ("zstd", zstd)] {
         let whole = coded(coding, "application/json", bytes.clone());
         assert_however_cut(&rejecting_errors(), whole, bytes.len(), Seen::Whole("fine".into()))
@@ -132,5 +128,20 @@ async fn a_request_keeps_the_codings_that_can_be_decoded_and_a_download_its_byte
         assert_eq!(fake.last_call().unwrap().header("accept-encoding"), sent);
         assert_eq!(response.headers()["content-encoding"], "gzip");
         assert_eq!(read_body(response).await.bytes, bytes);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_event_does_not_wait_for_the_next_chunk() {
+    for size in (1..100).map(|thousands| thousands * 1000) {
+        let chunks = gzip(&[&format!("data: {}\n\n", "a".repeat(size)), "data: done\n\n"]);
+        let chunks = chunks.into_iter().map(|chunk| (SECOND, chunk));
+        let reply = Reply::raw(200, chunks, End::Clean)
+            .header("content-type", "text/event-stream")
+            .header("content-encoding", "gzip");
+        let client = dialect(ValidateLayer::default()).layer(Fake::new("a").always(reply));
+        let start = tokio::time::Instant::now();
+        client.oneshot(http::Request::new(String::new())).await.unwrap();
+        assert_eq!(start.elapsed(), SECOND, "{size}");
     }
 }

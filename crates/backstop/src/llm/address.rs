@@ -1,6 +1,6 @@
 //! Finds the API call in an absolute URL, which is the only kind that many SDKs can send.
 
-use backstop_core::{Error, Route, kit::path_under};
+use backstop_core::{Error, Route, origin::path_under};
 use backstop_llm::{Api, Providers};
 use http::{Request, Uri};
 

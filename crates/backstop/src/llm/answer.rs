@@ -2,13 +2,15 @@
 
 use std::future::poll_fn;
 
-use backstop_core::{Class, Error, ErrorKind, Ledger, Progress, Verdict, kit::Replay, served_by};
+use backstop_core::{
+    Class, Error, ErrorKind, Ledger, Progress, Verdict, body::ReadAhead, served_by,
+};
 use backstop_llm::{Tier, Usage};
 use bytes::Bytes;
 use http::Response;
 use serde_json::Value;
 
-use super::{ChatStream, draft::Draft, surrogates::Mender};
+use super::{ChatStream, answer_builder::AnswerBuilder, surrogates::Mender};
 use crate::Body;
 
 /// The most that is kept of one answer.
@@ -64,7 +66,7 @@ impl Answer {
         if response.extensions().get::<Progress>().is_some() {
             return ChatStream::open(response).await?.finish().await;
         }
-        let mut draft = Draft::new(Self::begin(&response));
+        let mut draft = AnswerBuilder::new(Self::begin(&response));
         let response = read_whole(response).await?;
         let json = response.body().strip_prefix("\u{feff}".as_bytes()).unwrap_or(response.body());
         let Ok(raw) = Mender::default().parse(json) else {
@@ -87,7 +89,7 @@ impl Answer {
 /// Reads a body, and makes an error of a status other than 2xx.
 pub(super) async fn read_whole(response: Response<Body>) -> Result<Response<Bytes>, Error> {
     let (head, body) = response.into_parts();
-    let mut body = Replay::new(body);
+    let mut body = ReadAhead::new(body);
     poll_fn(|cx| body.poll_fill(MAX_ANSWER, cx)).await;
     let response = Response::from_parts(head, body.take_held());
     if !response.status().is_success() {

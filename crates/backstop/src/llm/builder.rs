@@ -1,16 +1,17 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use backstop_core::{ConfigError, HttpService, kit::CREDENTIAL_PARAMETERS};
+use backstop_core::{ConfigError, HttpService, credentials::CREDENTIAL_PARAMETERS};
 use backstop_llm::{
-    AdaptLayer, Chain, Dialect, ErrorRule, InspectLayer, Prompt, Provider, Providers, Tier,
+    ACCOUNT_HEADERS, AdaptLayer, Chain, ErrorRule, InspectLayer, Prompt, Provider, Providers, Tier,
     TierLayer, Tiers,
 };
 use bytes::Bytes;
+use http::HeaderName;
 use http_body_util::Full;
 use tower::{Layer, util::option_layer};
 
 use super::{Client, ClientConfig, EndpointConfig, address::BaseUrls, connect::Dialer};
-use crate::{Endpoint, Member, Stack, StackHandle};
+use crate::{BoxClient, Endpoint, Member, Stack, StackHandle, stack::UserLayers};
 
 type Classifier = Arc<dyn Fn(&Prompt<'_>) -> Tier + Send + Sync>;
 
@@ -22,6 +23,8 @@ pub struct ClientBuilder {
     repeats_route: bool,
     classifier: Option<Classifier>,
     earlier: Option<(StackHandle, Providers)>,
+    endpoint_layers: UserLayers<Full<Bytes>>,
+    client_layers: UserLayers<Full<Bytes>>,
 }
 
 impl ClientBuilder {
@@ -93,6 +96,29 @@ impl ClientBuilder {
         Self { classifier: Some(Arc::new(classifier)), ..self }
     }
 
+    /// Gives each endpoint a layer of your own, outside its breaker and inside its pacing. It sees
+    /// the caller's path and no credentials of the endpoint's, and its failures open no circuit.
+    pub fn endpoint_layer<L>(
+        mut self,
+        make: impl Fn(&Endpoint) -> L + Send + Sync + 'static,
+    ) -> Self
+    where
+        L: Layer<BoxClient, Service: HttpService<Full<Bytes>> + Sync>,
+    {
+        self.endpoint_layers.push(make);
+        self
+    }
+
+    /// Gives each endpoint a layer of your own, next to its client. It sees each attempt and probe
+    /// as it is sent, with the endpoint's URL and credentials.
+    pub fn client_layer<L>(mut self, make: impl Fn(&Endpoint) -> L + Send + Sync + 'static) -> Self
+    where
+        L: Layer<BoxClient, Service: HttpService<Full<Bytes>> + Sync>,
+    {
+        self.client_layers.push(make);
+        self
+    }
+
     /// Carries on from an earlier client, which is left running.
     ///
     /// An endpoint with the same name keeps its spend and its objects. If its URL and key are the
@@ -131,6 +157,7 @@ impl ClientBuilder {
             config.error_rules.iter().cloned().fold(endpoint.provider.clone(), Provider::error_rule)
         });
         let mut stack = Stack::builder().config(config.stack()?);
+        stack.endpoint_layers = self.endpoint_layers.clone();
         let providers = match &self.earlier {
             Some((handle, providers)) => {
                 stack = stack.resume(handle);
@@ -147,12 +174,15 @@ impl ClientBuilder {
         let mut services = Vec::new();
         for (provider, settings) in providers.iter().zip(&config.endpoints) {
             let adapt = providers.adapt(&provider.name)?.limits(validate.clone());
-            services.push(adapt.layer(service(provider)?));
+            services.push((adapt.clone(), service(provider)?));
             stack = stack
                 .endpoint(member(provider, settings, adapt)?.timeout(config.timeouts(settings)));
         }
         let mut services = services.into_iter();
-        let stack = stack.build_each(|_| services.next().expect("each endpoint has a service"))?;
+        let stack = stack.build_each(|endpoint| {
+            let (adapt, service) = services.next().expect("each endpoint has a service");
+            adapt.layer(self.client_layers.around(endpoint, service))
+        })?;
         let handle = stack.handle().clone();
         let service = (InspectLayer::default(), option_layer(tiers), steer).layer(stack);
         let base_urls = BaseUrls::new(&providers, &config.failover.aliases);
@@ -181,9 +211,11 @@ fn member(
         .self_sufficient()
         .forward_credentials(settings.forward_credentials);
     endpoint = CREDENTIAL_PARAMETERS.into_iter().fold(endpoint, Endpoint::credential_parameter);
-    if provider.dialect != Dialect::Gemini {
-        endpoint = endpoint.strip_prefix("/v1");
-    }
+    endpoint = ACCOUNT_HEADERS
+        .into_iter()
+        .map(HeaderName::from_static)
+        .fold(endpoint, Endpoint::account_header);
+    endpoint = provider.dialect.version_prefix().into_iter().fold(endpoint, Endpoint::strip_prefix);
     for (name, value) in &provider.headers {
         endpoint = endpoint.header(name, value.expose());
     }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use backstop_core::{BoxError, Class, Deadline, Error, ErrorKind, kit};
+use backstop_core::{BoxError, Class, Deadline, Error, ErrorKind, body::BytesBuilder};
 use backstop_health::EndpointHealth;
 use backstop_llm::{Inspect, Providers, SpendReport, Steer, TierService};
 use bytes::Bytes;
@@ -99,11 +99,10 @@ async fn collect<B>(request: Request<B>, limit: Duration) -> Result<Request<Full
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
 {
-    let (mut head, body) = request.into_parts();
-    let (mut body, mut read) = (pin!(body), kit::Gather::default());
     let started = Instant::now();
-    let ours = kit::after(started, limit);
-    let end = head.extensions.get().map_or(ours, |&Deadline(theirs)| ours.min(theirs));
+    let Deadline(end) = Deadline::at_most(&request, started, limit);
+    let (mut head, body) = request.into_parts();
+    let (mut body, mut read) = (pin!(body), BytesBuilder::default());
     let collected = timeout_at(end, poll_fn(|cx| read.poll_request_body(body.as_mut(), cx)))
         .await
         .map_err(|_| {

@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use backstop_breaker::BreakerConfig;
-use backstop_core::{ConfigError, kit::duration};
+use backstop_core::{ConfigError, config::duration};
 use backstop_failover::FailoverConfig;
 use backstop_health::HealthConfig;
 use backstop_llm::{Chain, ErrorRule, Provider, Tiers};

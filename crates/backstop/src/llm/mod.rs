@@ -17,12 +17,12 @@
 
 mod address;
 mod answer;
+mod answer_builder;
 mod builder;
 mod chat;
 mod client;
 mod config;
 mod connect;
-mod draft;
 mod stream;
 mod surrogates;
 

@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::{
     Answer,
     answer::{MAX_ANSWER, read_whole, unreadable},
-    draft::Draft,
+    answer_builder::AnswerBuilder,
     surrogates::Mender,
 };
 use crate::Body;
@@ -40,7 +40,7 @@ pub struct ChatStream {
     /// `None` once it has ended or failed.
     body: Option<Body>,
     ready: VecDeque<Result<Delta, Error>>,
-    draft: Draft,
+    draft: AnswerBuilder,
     format: Format,
     mender: Mender,
     has_failed: bool,
@@ -54,7 +54,7 @@ impl ChatStream {
                 .with_response(read_whole(response).await?));
         }
         Ok(Self {
-            draft: Draft::new(Answer::begin(&response)),
+            draft: AnswerBuilder::new(Answer::begin(&response)),
             format: Format::of(response.headers()).unwrap_or(Format::Sse),
             body: Some(response.into_body()),
             ready: VecDeque::new(),

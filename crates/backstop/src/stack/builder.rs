@@ -1,12 +1,16 @@
 use std::{fmt, sync::Arc, time::Duration};
 
+use backstop_breaker::Breaker;
 use backstop_core::{Collected, ConfigError, Gates, HttpService, Reason, Resend};
-use backstop_failover::Endpoint;
+use backstop_failover::{Endpoint, Rewrite};
+use backstop_health::Health;
 use backstop_retry::RetryLayer;
-use backstop_timeout::DeadlineLayer;
+use backstop_timeout::{DeadlineLayer, Timeout};
 use tower::Layer;
 
-use super::{Member, Stack, StackConfig, StackHandle, guards::Guards, handle::Controls};
+use super::{
+    Member, Stack, StackConfig, StackHandle, UserLayers, guards::Guards, handle::Controls,
+};
 use crate::BoxClient;
 
 /// Builds a [`Stack`].
@@ -16,6 +20,8 @@ pub struct StackBuilder<B> {
     members: Vec<Member<B>>,
     earlier: Option<StackHandle>,
     other_origins: Option<Stack<B>>,
+    pub(crate) endpoint_layers: UserLayers<B>,
+    client_layers: UserLayers<B>,
 }
 
 impl<B> StackBuilder<B> {
@@ -90,6 +96,29 @@ impl<B: http_body::Body + Send + 'static> StackBuilder<B>
 where
     Collected: Resend<B>,
 {
+    /// Gives each endpoint a layer of your own, outside its breaker and inside its pacing. It sees
+    /// the caller's path and no credentials of the endpoint's, and its failures open no circuit.
+    pub fn endpoint_layer<L>(
+        mut self,
+        make: impl Fn(&Endpoint) -> L + Send + Sync + 'static,
+    ) -> Self
+    where
+        L: Layer<BoxClient<B>, Service: HttpService<B> + Sync>,
+    {
+        self.endpoint_layers.push(make);
+        self
+    }
+
+    /// Gives each endpoint a layer of your own, next to its client. It sees each attempt and probe
+    /// as it is sent, with the endpoint's URL and credentials.
+    pub fn client_layer<L>(mut self, make: impl Fn(&Endpoint) -> L + Send + Sync + 'static) -> Self
+    where
+        L: Layer<BoxClient<B>, Service: HttpService<B> + Sync>,
+    {
+        self.client_layers.push(make);
+        self
+    }
+
     /// Checks the settings, and puts the layers around `client`. Put a validator, if you want one,
     /// around `client` first.
     pub fn build<S>(self, client: S) -> Result<Stack<B>, ConfigError>
@@ -101,6 +130,11 @@ where
         }
         let names_pool = self.other_origins.is_some() || !self.config.failover.aliases.is_empty();
         ConfigError::ensure(!names_pool, "endpoint", "is needed for `alias` and `other_origins`")?;
+        ConfigError::ensure(
+            !self.has_user_layers(),
+            "endpoint",
+            "is needed for `endpoint_layer` and `client_layer`",
+        )?;
         let deadline = DeadlineLayer::new(self.config.deadline)?;
         let retry = self.retry(self.config.retry.replayable)?;
         let guards = Guards::new(self.config, Gates::per_origin())?
@@ -110,6 +144,10 @@ where
         Ok(Stack { client: BoxClient::new(layers.layer(client)), handle, other_origins: None })
     }
 
+    fn has_user_layers(&self) -> bool {
+        !self.endpoint_layers.is_empty() || !self.client_layers.is_empty()
+    }
+
     fn retry(&self, replayable: bool) -> Result<RetryLayer, ConfigError> {
         let retry = self.config.retry.clone().replayable(replayable).build()?;
         Ok(self.earlier.iter().fold(retry, |retry, earlier| retry.resume(earlier.budget())))
@@ -117,11 +155,31 @@ where
 
     /// Like [`build`](Self::build), with a client for each endpoint.
     pub fn build_each<S>(
-        mut self,
+        self,
         mut client: impl FnMut(&Endpoint) -> S,
     ) -> Result<Stack<B>, ConfigError>
     where
         S: HttpService<B> + Sync,
+    {
+        // Users' layers are boxed, which a stack that has none does not pay for.
+        if !self.has_user_layers() {
+            return self.assemble(client, |_, breaker| breaker);
+        }
+        let (outer, inner) = (self.endpoint_layers.clone(), self.client_layers.clone());
+        self.assemble(
+            |endpoint| inner.around(endpoint, client(endpoint)),
+            |endpoint, breaker| outer.around(endpoint, breaker),
+        )
+    }
+
+    fn assemble<S, T>(
+        mut self,
+        mut client: impl FnMut(&Endpoint) -> S,
+        around_breaker: impl Fn(&Endpoint, Breaker<Health<Rewrite<Timeout<S>>>>) -> T,
+    ) -> Result<Stack<B>, ConfigError>
+    where
+        S: HttpService<B> + Sync,
+        T: HttpService<B> + Sync,
     {
         let earlier = |name: &str| self.earlier.as_ref()?.find(name);
         for member in &mut self.members {
@@ -160,7 +218,9 @@ where
                 .clone()
                 .map(|request| guards.health.probe(inner.clone(), move || request()));
             controls.push(Controls { probe, ..guards.controls() });
-            (guards.pace, guards.breaker, guards.health).layer(inner)
+            guards
+                .pace
+                .layer(around_breaker(endpoint, (guards.breaker, guards.health).layer(inner)))
         });
         Ok(Stack {
             handle: StackHandle::new(endpoints, controls, retry.budget()),
@@ -177,6 +237,8 @@ impl<B> Default for StackBuilder<B> {
             members: Vec::new(),
             earlier: None,
             other_origins: None,
+            endpoint_layers: UserLayers::default(),
+            client_layers: UserLayers::default(),
         }
     }
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use backstop_breaker::BreakerConfig;
 #[cfg(feature = "serde")]
-use backstop_core::kit::duration;
+use backstop_core::config::duration;
 use backstop_failover::FailoverConfig;
 use backstop_health::HealthConfig;
 use backstop_pace::PaceConfig;

@@ -5,6 +5,7 @@ mod config;
 mod guards;
 mod handle;
 mod member;
+mod user_layers;
 
 use std::{
     fmt,
@@ -18,6 +19,7 @@ use http::{Request, Response};
 use http_body_util::Full;
 use tower::Service;
 
+pub(crate) use self::user_layers::UserLayers;
 pub use self::{builder::StackBuilder, config::StackConfig, handle::StackHandle, member::Member};
 use crate::{Body, BoxClient, BoxFuture, FailoverLayer};
 
@@ -43,7 +45,7 @@ impl<B: Send + 'static> Stack<B> {
         &self,
         request: Request<B>,
     ) -> impl Future<Output = Result<Response<Body>, Error>> + Send + use<B> {
-        backstop_core::kit::Call::when_ready(self.clone(), request)
+        backstop_core::service::Call::when_ready(self.clone(), request)
     }
 
     /// Reads and controls the endpoints.

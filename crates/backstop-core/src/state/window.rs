@@ -1,0 +1,34 @@
+use std::collections::VecDeque;
+
+/// Which of the latest calls failed.
+#[derive(Debug, Default)]
+pub struct FailureWindow {
+    calls: VecDeque<bool>,
+    failures: usize,
+}
+
+impl FailureWindow {
+    /// Adds a call, and keeps the last `size`.
+    pub fn add(&mut self, has_failed: bool, size: usize) {
+        self.calls.push_back(has_failed);
+        self.failures += usize::from(has_failed);
+        while self.calls.len() > size {
+            self.failures -= usize::from(self.calls.pop_front() == Some(true));
+        }
+    }
+
+    /// How many calls it holds.
+    pub fn calls(&self) -> usize {
+        self.calls.len()
+    }
+
+    /// How many of them failed.
+    pub fn failures(&self) -> usize {
+        self.failures
+    }
+
+    /// The share of them that failed, if there are any.
+    pub fn failure_rate(&self) -> Option<f64> {
+        (!self.calls.is_empty()).then(|| self.failures as f64 / self.calls.len() as f64)
+    }
+}

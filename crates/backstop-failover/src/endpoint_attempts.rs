@@ -1,0 +1,271 @@
+//! Where one request stands with each endpoint. These rules are given the time.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use backstop_core::{
+    Attempt, Availability, Class, Error, ErrorKind, Gate, Partition, Reason, Route, Stop, Verdict,
+    attempts::Outlook,
+};
+use tokio::time::Instant;
+
+use crate::{
+    pool::{Pick, Pool, Tolerance},
+    refusal::{Refusal, SOON},
+};
+
+/// A request on its last attempt leaves a trial to others for this long.
+const COURTESY: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, Default)]
+struct EndpointState {
+    tries: u32,
+    is_ruled_out: bool,
+    may_have_processed: bool,
+    /// The end of a wait that the endpoint stated to this request.
+    told: Option<Instant>,
+    /// It has the request now, or is being readied for it.
+    is_busy: bool,
+    /// Its service has failed in `poll_ready`, and must not be polled again.
+    is_broken: bool,
+    refusal: Option<Refusal>,
+}
+
+impl EndpointState {
+    fn is_free(&self) -> bool {
+        !self.is_ruled_out && !self.is_busy && !self.is_broken
+    }
+
+    fn is_untried(&self) -> bool {
+        self.tries == 0 && self.is_free()
+    }
+}
+
+pub(crate) struct EndpointAttempts {
+    pool: Arc<Pool>,
+    route: Option<Route>,
+    each: Vec<EndpointState>,
+    /// How many of the ledger's attempts have been noted.
+    seen: usize,
+    untried: u32,
+    /// How many endpoints, in order, have had their turn as a last resort.
+    last_resorts: usize,
+    /// On a request's last attempt: the latest that it can wait for others to make the trial.
+    pub(crate) leaves_trials_until: Option<Instant>,
+}
+
+impl EndpointAttempts {
+    pub(crate) fn new(pool: Arc<Pool>, route: Option<Route>) -> Self {
+        let is_barred = |name: &str| route.as_ref().is_some_and(|route| !route.allows(name));
+        let each = pool.members.iter().map(|member| EndpointState {
+            is_ruled_out: is_barred(member.gate.name()),
+            ..EndpointState::default()
+        });
+        let each: Vec<_> = each.collect();
+        let untried = each.iter().filter(|state| state.is_untried()).count() as u32;
+        Self { each, pool, route, seen: 0, untried, last_resorts: 0, leaves_trials_until: None }
+    }
+
+    /// Keeps the count of untried endpoints, which every attempt reads, in step with a change.
+    fn update(&mut self, index: usize, change: impl FnOnce(&mut EndpointState)) {
+        let state = &mut self.each[index];
+        self.untried -= u32::from(state.is_untried());
+        change(state);
+        self.untried += u32::from(state.is_untried());
+    }
+
+    /// Catches up with the request's ledger.
+    pub(crate) fn note_attempts(&mut self, attempts: &[Attempt]) {
+        for attempt in &attempts[self.seen..] {
+            let Some(index) = attempt.endpoint().and_then(|name| self.pool.index_of(name)) else {
+                continue;
+            };
+            self.update(index, |state| {
+                state.tries += 1;
+                state.is_ruled_out |= !attempt.verdict().class().retry_here();
+                state.may_have_processed |= attempt.may_have_been_processed();
+                state.told = state.told.max(attempt.wait_ends());
+            });
+            if attempt.verdict().class() == Class::Unsuitable {
+                self.search_on();
+            }
+        }
+        self.seen = attempts.len();
+    }
+
+    fn search_on(&mut self) {
+        let Some(route) = self.route.as_ref().and_then(Route::search_on) else { return };
+        let next = (0..self.each.len()).find(|&index| route.allows(self.gate(index).name()));
+        self.route = Some(route);
+        if let Some(next) = next {
+            self.update(next, |state| state.is_ruled_out = false);
+        }
+    }
+
+    /// Whether the caller wrote the request for another endpoint than this one.
+    pub(crate) fn is_backup(&self, index: usize) -> bool {
+        self.pool.is_backup(index, self.route.as_ref())
+    }
+
+    pub(crate) fn set_broken(&mut self, index: usize) {
+        self.update(index, |state| state.is_broken = true);
+    }
+
+    /// Keeps a request with an `Idempotency-Key` to the endpoint that knows the key.
+    pub(crate) fn pin(&mut self) {
+        for index in 0..self.each.len() {
+            self.update(index, |state| state.is_ruled_out |= !state.may_have_processed);
+        }
+    }
+
+    pub(crate) fn set_busy(&mut self, index: usize, is_busy: bool) {
+        self.update(index, |state| state.is_busy = is_busy);
+    }
+
+    pub(crate) fn refuse(&mut self, index: usize, refusal: Refusal) {
+        self.each[index].refusal = Some(refusal);
+    }
+
+    pub(crate) fn forget_refusals(&mut self) {
+        self.each.iter_mut().for_each(|state| state.refusal = None);
+        self.last_resorts = 0;
+    }
+
+    pub(crate) fn untried(&self) -> u32 {
+        self.untried
+    }
+
+    pub(crate) fn has_begun_last_resorts(&self) -> bool {
+        self.last_resorts > 0
+    }
+
+    /// Whether any endpoint is left at all.
+    pub(crate) fn has_any(&self) -> bool {
+        self.remaining().next().is_some()
+    }
+
+    /// Whether an endpoint that has been tried is worth trying again.
+    pub(crate) fn can_repeat(&self) -> bool {
+        self.remaining().any(|index| self.each[index].tries > 0)
+    }
+
+    /// Requests that could go to the same endpoints, on the same terms, share a line.
+    pub(crate) fn line(&self, partition: Partition, now: Instant) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (partition, self.leaves_trials_until.is_some()).hash(&mut hasher);
+        for state in &self.each {
+            (state.is_ruled_out, state.told.is_some_and(|told| now < told)).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+
+    /// Chooses an endpoint, among those that the request has tried least.
+    pub(crate) fn pick(
+        &self,
+        tolerance: Tolerance,
+        allows_repeat: bool,
+        now: Instant,
+    ) -> Option<Pick> {
+        let most =
+            if allows_repeat { self.each.iter().map(|state| state.tries).max()? } else { 0 };
+        (0..=most).find_map(|tries| {
+            self.pool.pick(self.route.as_ref(), tolerance, |index| {
+                let state = &self.each[index];
+                state.tries == tries
+                    && state.is_free()
+                    && state.refusal.is_none()
+                    && self.own_wait(index, now).is_none()
+            })
+        })
+    }
+
+    /// Chooses an endpoint that a breaker has shut, since that breaker may allow an early trial.
+    pub(crate) fn pick_last_resort(&mut self, now: Instant) -> Option<Pick> {
+        let index = (self.last_resorts..self.each.len()).find(|&index| {
+            let state = &self.each[index];
+            let is_paced =
+                state.refusal.is_some_and(|refusal| refusal.kind != ErrorKind::CircuitOpen);
+            state.is_free()
+                && !is_paced
+                && is_shut_by_breaker(self.gate(index))
+                && self.own_wait(index, now).is_none()
+        })?;
+        self.last_resorts = index + 1;
+        Some(self.pool.take(index))
+    }
+
+    /// The refusal to wait for, or to report: the soonest, of those worth waiting for if any are.
+    pub(crate) fn soonest(&self, now: Instant) -> Option<Refusal> {
+        let refusals = self.remaining().filter_map(|index| self.obstacle(index, now));
+        refusals.min_by_key(|refusal| {
+            (!refusal.is_worth_waiting, refusal.until.is_none(), refusal.until)
+        })
+    }
+
+    /// Whether some endpoint is worth another attempt, and after what wait.
+    pub(crate) fn outlook(&self, now: Instant) -> Outlook {
+        let waits = self.remaining().filter_map(|index| match self.obstacle(index, now) {
+            None => Some(None),
+            Some(refusal) => refusal.is_worth_waiting.then(|| refusal.wait(now)),
+        });
+        // `None`, which is no wait at all, is the least.
+        let wait = waits.min().ok_or(Stop::NotRetryable)?;
+        let class = if wait.is_some() { Class::Throttled } else { Class::Transient };
+        Ok(Verdict::new(class).with_wait(wait))
+    }
+
+    /// The endpoints that the request never reached, and why.
+    pub(crate) fn skipped(&self, now: Instant) -> impl Iterator<Item = (Arc<str>, Error)> {
+        let untried = self.remaining().filter(|&index| self.each[index].tries == 0);
+        untried.filter_map(move |index| {
+            Some((self.gate(index).name().clone(), self.obstacle(index, now)?.error(now)))
+        })
+    }
+
+    /// The endpoints that are not ruled out.
+    fn remaining(&self) -> impl Iterator<Item = usize> {
+        (0..self.each.len()).filter(|&index| !self.each[index].is_ruled_out)
+    }
+
+    /// A wait that binds this request alone.
+    fn own_wait(&self, index: usize, now: Instant) -> Option<Refusal> {
+        if let Some(told) = self.each[index].told.filter(|&told| now < told) {
+            return Some(Refusal::worth_waiting(ErrorKind::CoolingDown, told));
+        }
+        let latest = self.leaves_trials_until?;
+        let trial = self.gate(index).shut_until(Reason::CircuitOpen)?;
+        let our_turn = trial + COURTESY;
+        (trial <= now + SOON && now < our_turn && our_turn < latest)
+            .then(|| Refusal::worth_waiting(ErrorKind::CircuitOpen, our_turn))
+    }
+
+    /// Why the endpoint will not take the request now, if that is known.
+    fn obstacle(&self, index: usize, now: Instant) -> Option<Refusal> {
+        if self.each[index].is_broken {
+            return Some(Refusal::BROKEN);
+        }
+        self.own_wait(index, now)
+            .or(self.each[index].refusal)
+            .or_else(|| Refusal::of(self.gate(index), now))
+    }
+
+    fn gate(&self, index: usize) -> &Gate {
+        &self.pool.members[index].gate
+    }
+}
+
+/// Whether a breaker, and no operator, keeps requests away.
+fn is_shut_by_breaker(gate: &Gate) -> bool {
+    // An operator's hold may end sooner than the breaker's, as a peer's drain does.
+    gate.shut_until(Reason::Drained).is_none()
+        && match gate.availability() {
+            Availability::Shut { reason, .. } => {
+                reason.needs_trial() || reason == Reason::PeerParked
+            }
+            Availability::OnTrial { .. } => true,
+            Availability::Ready | Availability::Degraded { .. } => false,
+        }
+}
