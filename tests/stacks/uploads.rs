@@ -76,7 +76,7 @@ async fn a_chunked_upload_of_300_mib_holds_no_more_than_the_cap() {
     let chunks = stream::iter(0..300).map({
         let (alive, peak) = (alive.clone(), peak.clone());
         move |_| {
-            let mut guard = alive.share();
+            let mut guard = alive.guard();
             peak.fetch_max(guard.add(MIB), SeqCst);
             Ok::<_, Infallible>(guard.hand_to(vec![0; MIB].into()))
         }

@@ -1,4 +1,4 @@
-//! One circuit, shared between threads. A healthy call takes a ticket and nothing else.
+//! One circuit, shared between threads. A healthy call takes a number and nothing else.
 
 use std::{fmt, sync::Arc};
 
@@ -123,7 +123,7 @@ impl Circuit {
 /// A call's right to go through a breaker. It moves from the future into the body.
 pub struct Permit {
     circuit: StateRef<Circuit>,
-    // The ticket's fields lie flat, which saves a word in every response.
+    // The id's fields lie flat, which saves a word in every response.
     number: u64,
     is_trial: bool,
     /// One request counts at most once against an endpoint, however often it is resent.

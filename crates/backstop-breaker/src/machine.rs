@@ -54,7 +54,7 @@ pub(crate) struct Machine {
     /// Empty unless there is a `failure_rate`.
     window: FailureWindow,
     outage: Option<Outage>,
-    /// The first ticket issued since the state last changed.
+    /// The number of the first call since the state last changed.
     epoch: u64,
     pub(crate) failures: u64,
     pub(crate) refused: u64,
@@ -201,7 +201,7 @@ impl Machine {
         }
     }
 
-    /// `next` is the first ticket that has yet to be issued.
+    /// `next` is the number of the next call.
     pub(crate) fn record(&mut self, call: CallId, outcome: Outcome, next: u64, now: Instant) {
         self.failures += u64::from(matches!(outcome, Outcome::Failure | Outcome::BadAccount));
         self.follow_gate(now);

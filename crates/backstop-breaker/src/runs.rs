@@ -10,14 +10,14 @@ const MAX_RUNS: usize = 4096;
 /// neutral one joins its neighbours.
 #[derive(Debug, Default)]
 pub(crate) struct Runs {
-    /// By first ticket.
-    runs: BTreeMap<u64, Run>,
-    /// Calls sent before this ticket no longer matter.
+    /// By the number of their first call.
+    runs: BTreeMap<u64, FailureRun>,
+    /// Calls sent before the one of this number no longer matter.
     floor: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Run {
+struct FailureRun {
     end: u64,
     failures: u32,
 }
@@ -28,9 +28,10 @@ impl Runs {
         if call < self.floor {
             return 0;
         }
-        let (mut start, mut run) = (call, Run { end: call + 1, failures: failed.into() });
+        let (mut start, mut run) = (call, FailureRun { end: call + 1, failures: failed.into() });
         if let Some(next) = self.runs.remove(&run.end) {
-            run = Run { end: next.end, failures: run.failures.saturating_add(next.failures) };
+            run =
+                FailureRun { end: next.end, failures: run.failures.saturating_add(next.failures) };
         }
         if let Some((&earlier, before)) =
             self.runs.range(..call).next_back().filter(|(_, before)| before.end == call)

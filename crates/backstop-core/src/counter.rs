@@ -17,20 +17,20 @@ pub struct SharedCounter(Arc<AtomicUsize>);
 /// A part of a [`SharedCounter`], which is given back when this is dropped.
 #[derive(Debug)]
 pub struct CounterGuard {
-    tally: SharedCounter,
+    counter: SharedCounter,
     size: usize,
 }
 
 impl SharedCounter {
-    /// The sum of its shares.
+    /// The sum of its guards.
     pub fn total(&self) -> usize {
         self.0.load(Relaxed)
     }
 
-    /// A share of nothing yet.
+    /// A guard that counts nothing yet.
     #[inline]
-    pub fn share(&self) -> CounterGuard {
-        CounterGuard { tally: self.clone(), size: 0 }
+    pub fn guard(&self) -> CounterGuard {
+        CounterGuard { counter: self.clone(), size: 0 }
     }
 }
 
@@ -41,18 +41,18 @@ impl CounterGuard {
         self.size
     }
 
-    /// Adds to the share, and returns the new total.
+    /// Adds to its part, and returns the new total.
     #[inline]
     pub fn add(&mut self, more: usize) -> usize {
         self.size += more;
-        self.tally.0.fetch_add(more, Relaxed) + more
+        self.counter.0.fetch_add(more, Relaxed) + more
     }
 
     /// Gives back what has been added so far.
     #[inline]
     pub fn clear(&mut self) {
         if self.size > 0 {
-            self.tally.0.fetch_sub(mem::take(&mut self.size), Relaxed);
+            self.counter.0.fetch_sub(mem::take(&mut self.size), Relaxed);
         }
     }
 
@@ -62,8 +62,8 @@ impl CounterGuard {
         if self.size == 0 {
             return bytes;
         }
-        let share = Self { tally: self.tally.clone(), size: mem::take(&mut self.size) };
-        Bytes::from_owner(Counted { bytes, _share: share })
+        let guard = Self { counter: self.counter.clone(), size: mem::take(&mut self.size) };
+        Bytes::from_owner(Counted { bytes, _guard: guard })
     }
 }
 
@@ -76,7 +76,7 @@ impl Drop for CounterGuard {
 
 struct Counted {
     bytes: Bytes,
-    _share: CounterGuard,
+    _guard: CounterGuard,
 }
 
 impl AsRef<[u8]> for Counted {

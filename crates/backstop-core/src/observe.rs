@@ -39,9 +39,9 @@ pub trait Observer: Sized {
 }
 
 /// Makes sure that an observer hears of the end exactly once.
-struct Watch<O: Observer>(Option<O>);
+struct EndGuard<O: Observer>(Option<O>);
 
-impl<O: Observer> Watch<O> {
+impl<O: Observer> EndGuard<O> {
     #[inline]
     fn end(&mut self, end: End) {
         if let Some(observer) = self.0.take() {
@@ -74,7 +74,7 @@ impl<O: Observer> Watch<O> {
     }
 }
 
-impl<O: Observer> Drop for Watch<O> {
+impl<O: Observer> Drop for EndGuard<O> {
     #[inline]
     fn drop(&mut self) {
         self.end(End::Dropped);
@@ -86,7 +86,7 @@ pin_project! {
     pub struct Observed<F, O: Observer> {
         #[pin]
         future: F,
-        watch: Watch<O>,
+        watch: EndGuard<O>,
     }
 }
 
@@ -94,7 +94,7 @@ impl<F, O: Observer> Observed<F, O> {
     /// Follows `future`, if there is an observer.
     #[inline]
     pub fn new(future: F, observer: Option<O>) -> Self {
-        Self { future, watch: Watch(observer) }
+        Self { future, watch: EndGuard(observer) }
     }
 
     /// The observer, until the future completes.
@@ -120,7 +120,7 @@ where
         match this.future.poll(cx) {
             Poll::Ready(Ok(response)) => {
                 let progress = watch.head(&response);
-                let watch = Watch(watch.0.take());
+                let watch = EndGuard(watch.0.take());
                 Poll::Ready(Ok(response.map(|inner| ObservedBody { inner, progress, watch })))
             }
             Poll::Ready(Err(error)) => Poll::Ready(Err(watch.fail(Error::wrap(error)))),
@@ -133,7 +133,7 @@ where
 pub struct ObservedBody<B: ResponseBody, O: Observer> {
     inner: B,
     progress: Option<Progress>,
-    watch: Watch<O>,
+    watch: EndGuard<O>,
 }
 
 // Only `inner` is ever pinned, and it is `Unpin`.

@@ -17,7 +17,7 @@ use crate::{
     refusal::{Refusal, SOON},
 };
 
-/// A request on its last attempt leaves a trial to others for this long.
+/// A request does not spend its last attempt on a half-open trial until others have had this long.
 const COURTESY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Default)]

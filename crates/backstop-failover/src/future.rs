@@ -34,13 +34,13 @@ pin_project! {
     {
         #[pin]
         attempt: Option<Observed<S::Future, InFlightCall>>,
-        first: Option<First<S, B, R>>,
+        first: Option<FirstAttempt<S, B, R>>,
         rest: Option<Pin<Box<dyn Future<Output = Outcome<ResBody>> + Send>>>,
     }
 }
 
 /// What it takes to carry on if the first attempt fails.
-pub(crate) struct First<S, B, R: Resend<B>> {
+pub(crate) struct FirstAttempt<S, B, R: Resend<B>> {
     pub(crate) shared: Arc<Shared<S>>,
     pub(crate) snapshot: Snapshot<B, R>,
     pub(crate) index: usize,
@@ -59,7 +59,10 @@ where
     ResBody: ResponseBody + Send + 'static,
 {
     #[inline]
-    pub(crate) fn first(attempt: Observed<S::Future, InFlightCall>, first: First<S, B, R>) -> Self {
+    pub(crate) fn first(
+        attempt: Observed<S::Future, InFlightCall>,
+        first: FirstAttempt<S, B, R>,
+    ) -> Self {
         Self { attempt: Some(attempt), first: Some(first), rest: None }
     }
 
@@ -113,7 +116,7 @@ where
                 failure => failure,
             };
             this.attempt.set(None);
-            let First { shared, snapshot, index, sent } = this.first.take().expect(DONE);
+            let FirstAttempt { shared, snapshot, index, sent } = this.first.take().expect(DONE);
             let run = Run::new(shared, &snapshot.head(), Some(snapshot))?;
             *this.rest = Some(Box::pin(run.finish(Some(EndedAttempt { index, sent, result }))));
         }

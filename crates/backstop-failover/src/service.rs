@@ -16,7 +16,7 @@ use tower_service::Service;
 
 use crate::{
     FailoverBody, FailoverFuture,
-    future::First,
+    future::FirstAttempt,
     pool::{Pick, Pool, Tolerance, Turn},
     services::{Broken, Shared, readiness},
 };
@@ -111,7 +111,7 @@ where
         };
         pool.place(RequestContext::of_mut(&mut request), turn);
         let first =
-            First { index: pick.index, sent: AttemptStart::new(&request), shared, snapshot };
+            FirstAttempt { index: pick.index, sent: AttemptStart::new(&request), shared, snapshot };
         FailoverFuture::first(Observed::new(service.call(request), pick.booking), first)
     }
 }

@@ -26,14 +26,14 @@ const HUGE: usize = 1 << 20;
 const HEARTBEAT: Bytes = Bytes::from_static(b": keep-alive\n\n");
 
 /// One answer's part of `max_buffered`.
-struct Room {
+struct BufferedBytes {
     share: CounterGuard,
     limit: usize,
 }
 
-impl Room {
+impl BufferedBytes {
     fn new(live: &Live) -> Self {
-        Self { share: live.buffered.share(), limit: live.limits.max_buffered }
+        Self { share: live.buffered.guard(), limit: live.limits.max_buffered }
     }
 
     fn reserve(&mut self, size: usize) -> Result<(), Error> {
@@ -57,7 +57,7 @@ impl Room {
 /// A body that is not a stream of events. If it fails, so does the response.
 pub(crate) struct Whole {
     body: backstop::Body,
-    room: Room,
+    room: BufferedBytes,
     _place: CounterGuard,
 }
 
@@ -68,7 +68,7 @@ impl Whole {
         live: &Live,
         place: CounterGuard,
     ) -> Result<Self, Error> {
-        let mut room = Room::new(live);
+        let mut room = BufferedBytes::new(live);
         room.reserve(body.size_hint().lower().min(u32::MAX.into()) as usize)?;
         Ok(Self { body, room, _place: place })
     }
@@ -101,7 +101,7 @@ pub(crate) struct Events {
     api: llm::Api,
     heartbeat: Option<Heartbeat>,
     censor: Censor,
-    room: Room,
+    room: BufferedBytes,
     _place: CounterGuard,
 }
 
@@ -157,7 +157,7 @@ impl Events {
             api,
             heartbeat,
             censor: live.censor.clone(),
-            room: Room::new(live),
+            room: BufferedBytes::new(live),
             _place: place,
         }
     }

@@ -93,7 +93,7 @@ impl Lane {
         good_for: Duration,
         now: Instant,
     ) {
-        // A ticket that has yet to be issued is from before the lane was last forgotten.
+        // A number that has yet to be given out is from before the lane was last forgotten.
         if !(self.mirrored..=self.admitted).contains(&admission.number) {
             return;
         }

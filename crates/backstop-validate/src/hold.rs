@@ -14,19 +14,19 @@ const STEP: usize = 64 << 10;
 
 /// One response's part of `max_held`.
 pub(crate) struct HeldBytes {
-    share: CounterGuard,
+    guard: CounterGuard,
     limit: usize,
 }
 
 impl HeldBytes {
     pub(crate) fn new(total: &SharedCounter, limit: usize) -> Self {
-        Self { share: total.share(), limit }
+        Self { guard: total.guard(), limit }
     }
 
     /// Notes that the response now holds this many bytes, and fails if there is no room for them.
     pub(crate) fn cover(&mut self, held: usize) -> Result<(), Error> {
-        let more = held.saturating_sub(self.share.size());
-        match more <= STEP || self.share.add(more) <= self.limit {
+        let more = held.saturating_sub(self.guard.size());
+        match more <= STEP || self.guard.add(more) <= self.limit {
             true => Ok(()),
             false => Err(Error::new(ErrorKind::NoRoom, Class::Unsuitable)),
         }
@@ -40,7 +40,7 @@ impl HeldBytes {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
         loop {
-            let step = cap.min(self.share.size() + STEP);
+            let step = cap.min(self.guard.size() + STEP);
             ready!(body.poll_fill(step, cx));
             let held = body.held_len();
             self.cover(held)?;
@@ -52,11 +52,11 @@ impl HeldBytes {
 
     /// Notes that the held bytes have been read, and are the caller's to keep.
     pub(crate) fn release(&mut self) {
-        self.share.clear();
+        self.guard.clear();
     }
 
     /// Goes on counting the bytes of a failure, which layers above keep while they try again.
     pub(crate) fn follow(&mut self, held: Bytes) -> Bytes {
-        self.share.hand_to(held)
+        self.guard.hand_to(held)
     }
 }

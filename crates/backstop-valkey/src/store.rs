@@ -26,7 +26,7 @@ pub(crate) enum Notice {
 }
 
 /// Versions for the store to keep where they beat its own. It answers with those that it then has.
-pub(crate) struct Errand {
+pub(crate) struct SyncRequest {
     pub(crate) offers: Vec<(Field, Version)>,
     /// Whether to read every other entry too.
     pub(crate) is_round: bool,
@@ -72,7 +72,7 @@ impl<'a> Store<'a> {
 
     pub(crate) async fn exchange(
         &mut self,
-        errand: &Errand,
+        errand: &SyncRequest,
     ) -> RedisResult<HashMap<Field, Version>> {
         let (mut call, asked) = (EXCHANGE.key(self.key), Instant::now());
         call.arg(self.clock.at(asked)).arg(errand.is_round);

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use crate::{
     entry::{Clock, Entry, Version},
     field::{Field, Kind},
-    store::Errand,
+    store::SyncRequest,
 };
 
 /// Past this many entries, further cooldowns stay local.
@@ -124,7 +124,7 @@ impl View {
     }
 
     /// An errand that fails is not made again: the next round finds what the store lacks.
-    pub(crate) fn next_errand(&mut self, clock: Clock) -> Option<Errand> {
+    pub(crate) fn next_errand(&mut self, clock: Clock) -> Option<SyncRequest> {
         let is_round = mem::take(&mut self.wants_round);
         let mut reads = mem::take(&mut self.to_read);
         if is_round {
@@ -142,7 +142,7 @@ impl View {
         });
         let offers: Vec<_> =
             writes.chain(reads.into_iter().map(|field| (field, Version::default()))).collect();
-        (is_round || !offers.is_empty()).then_some(Errand { offers, is_round })
+        (is_round || !offers.is_empty()).then_some(SyncRequest { offers, is_round })
     }
 
     /// After a round, `stored` is all that the store has.

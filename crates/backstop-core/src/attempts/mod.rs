@@ -25,11 +25,11 @@ type Outcome<B> = Result<Response<ReadAhead<B>>, Error>;
 /// The attempts made for one request so far.
 pub struct AttemptTracker<B> {
     ledger: Ledger,
-    best: Option<Best<B>>,
+    best: Option<BestResult<B>>,
     puts_effects_first: bool,
 }
 
-struct Best<B> {
+struct BestResult<B> {
     rank: FailureRank,
     /// Where in the ledger its attempt is, unless it is a refusal.
     entry: Option<usize>,
@@ -154,7 +154,7 @@ impl<B: ResponseBody> AttemptTracker<B> {
             let is_this = |new: &Attempt| new.verdict() == verdict && new.status() == status;
             let entry = added.iter().rposition(is_this).map(|at| known + at);
             let outcome = result.map(|response| response.map(ReadAhead::new));
-            self.best = Some(Best { rank, entry, outcome });
+            self.best = Some(BestResult { rank, entry, outcome });
         }
         AttemptReport { verdict, outlook: inner.outlook.unwrap_or(Ok(verdict)), refusal }
     }
@@ -178,7 +178,7 @@ impl<B: ResponseBody> AttemptTracker<B> {
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|cx| {
-            if let Some(Best { outcome: Ok(response), .. }) = &mut self.best {
+            if let Some(BestResult { outcome: Ok(response), .. }) = &mut self.best {
                 let _unfinished = response.body_mut().poll_fill(DRAIN, cx);
             }
             work.as_mut().poll(cx)

@@ -153,6 +153,8 @@ impl<B> Recorder<B> {
         recording.flush();
         let (backlog, trailers) = (recording.chunks.clone(), recording.trailers.clone());
         shared.latest += 1;
+        // The new attempt has yet to wait for the caller.
+        self.progress.note_poll(true);
         shared.waker.take().into_iter().for_each(Waker::wake);
         Some((self.wrap)(Reader {
             // A client drops the trailers of a body whose length it knows.

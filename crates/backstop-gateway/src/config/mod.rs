@@ -30,7 +30,7 @@ use self::{
 };
 use crate::{Access, Limits, webhook::Webhook};
 
-/// The top-level keys that are [`Own`]. The rest of the file is a [`ClientConfig`].
+/// The top-level keys that are [`GatewaySettings`]. The rest of the file is a [`ClientConfig`].
 const OWN_KEYS: &[&str] = &[
     "alerts",
     "allowed_hosts",
@@ -49,7 +49,7 @@ const OWN_KEYS: &[&str] = &[
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Own {
+struct GatewaySettings {
     alerts: AlertConfig,
     allowed_hosts: Vec<String>,
     client_keys_env: Option<String>,
@@ -103,7 +103,7 @@ impl Config {
         // The fleet's mistakes are looked for apart, since endpoints have a `url` too.
         let table = source.table.remove_entry("fleet").into_iter().collect();
         let in_fleet = Source { text, table };
-        let own: Own = in_fleet.read(in_fleet.table.clone(), &[])?;
+        let own: GatewaySettings = in_fleet.read(in_fleet.table.clone(), &[])?;
         let fleet = own.fleet.map(|table| table.read(&environment)).transpose();
         Ok(Self { fleet: fleet.map_err(|error| in_fleet.locate(&error, |_| None))?, ..config })
     }
@@ -121,7 +121,7 @@ impl Config {
     }
 
     fn new(
-        own: Own,
+        own: GatewaySettings,
         mut client: ClientConfig,
         environment: Environment<'_>,
     ) -> Result<Self, ConfigError> {
@@ -169,7 +169,7 @@ impl Config {
     }
 }
 
-impl Own {
+impl GatewaySettings {
     fn access(&self, environment: Environment<'_>) -> Result<Access, ConfigError> {
         let mut access = self
             .allowed_hosts

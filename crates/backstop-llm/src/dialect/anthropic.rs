@@ -59,7 +59,22 @@ impl Protocol for Anthropic {
     }
 
     fn judge_whole(&self, _: Api, answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
-        whole(answer, body)
+        let keys = ["type", "error", "content", "stop_reason", "usage", "container", "id"];
+        let [kind, error, content, reason, usage, container, id] =
+            Json::pick_from(body, keys).ok_or(NOT_JSON)?;
+        answer.usage.read(usage);
+        check_error(error, kind)?;
+        check_reason(&reason.word())?;
+        answer.remember_all_in(container);
+        remember_thread(answer, id);
+        let mut has_output = false;
+        content.for_each(|block| has_output |= read_block(answer, block));
+        // An empty turn is documented, and comes again if it is resent.
+        if has_output || (content.is_array() && reason.is_filled()) {
+            Ok(())
+        } else {
+            Err(NO_OUTPUT)
+        }
     }
 
     fn judge_event(
@@ -69,7 +84,47 @@ impl Protocol for Anthropic {
         name: &[u8],
         data: &[u8],
     ) -> Result<Signal, Fault> {
-        event(answer, name, data)
+        if answer.has_output && name == b"content_block_delta" && is_free_of(&*NOTABLE, data) {
+            return Ok(Signal::Output);
+        }
+        if data.trim_ascii() == b"[DONE]" {
+            return Ok(Signal::Quiet);
+        }
+        let keys = ["type", "error", "message", "content_block", "delta", "usage"];
+        let [kind, error, message, block, delta, usage] =
+            Json::pick_from(data, keys).ok_or(NOT_JSON)?;
+        check_error(error, kind)?;
+        let is_output = match &*kind.text().unwrap_or_else(|| String::from_utf8_lossy(name)) {
+            "message_stop" => return answer.check_output().map(|()| Signal::Complete),
+            "message_start" | "message_delta" => {
+                let [first_usage, container, id] = message.pick(["usage", "container", "id"]);
+                remember_thread(answer, id);
+                [first_usage, usage].into_iter().for_each(|usage| answer.usage.read(usage));
+                let [later_container, reason] = delta.pick(["container", "stop_reason"]);
+                check_reason(&reason.word())?;
+                answer.is_excused |= reason.is_filled();
+                [container, later_container]
+                    .into_iter()
+                    .for_each(|made| answer.remember_all_in(made));
+                false
+            }
+            "content_block_start" => {
+                answer.open_blocks = answer.open_blocks.saturating_add(1);
+                read_block(answer, block)
+            }
+            "content_block_stop" => {
+                answer.open_blocks = answer.open_blocks.saturating_sub(1);
+                false
+            }
+            "content_block_delta" => delta
+                .pick(["text", "thinking", "partial_json", "signature", "citation"])
+                .into_iter()
+                .any(Json::is_filled),
+            _ => false,
+        };
+        answer.has_output |= is_output;
+        // An empty delta of thinking that is not shown is as good as a ping.
+        Ok(if is_output { Signal::Output } else { answer.ping() })
     }
 
     fn error_body(&self, ErrorText { status, message, .. }: ErrorText<'_>) -> Value {
@@ -94,63 +149,6 @@ impl Protocol for Anthropic {
 
 /// Readers go by an event's `type`, whatever its name.
 static NOTABLE: Words<2> = Words::new(|| ["\"error\"", "\"message_stop\""].map(Finder::new));
-
-fn whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
-    let keys = ["type", "error", "content", "stop_reason", "usage", "container", "id"];
-    let [kind, error, content, reason, usage, container, id] =
-        Json::pick_from(body, keys).ok_or(NOT_JSON)?;
-    answer.usage.read(usage);
-    check_error(error, kind)?;
-    check_reason(&reason.word())?;
-    answer.remember_all_in(container);
-    remember_thread(answer, id);
-    let mut has_output = false;
-    content.for_each(|block| has_output |= read_block(answer, block));
-    // An empty turn is documented, and comes again if it is resent.
-    if has_output || (content.is_array() && reason.is_filled()) { Ok(()) } else { Err(NO_OUTPUT) }
-}
-
-fn event(answer: &mut Answer, name: &[u8], data: &[u8]) -> Result<Signal, Fault> {
-    if answer.has_output && name == b"content_block_delta" && is_free_of(&*NOTABLE, data) {
-        return Ok(Signal::Output);
-    }
-    if data.trim_ascii() == b"[DONE]" {
-        return Ok(Signal::Quiet);
-    }
-    let keys = ["type", "error", "message", "content_block", "delta", "usage"];
-    let [kind, error, message, block, delta, usage] =
-        Json::pick_from(data, keys).ok_or(NOT_JSON)?;
-    check_error(error, kind)?;
-    let is_output = match &*kind.text().unwrap_or_else(|| String::from_utf8_lossy(name)) {
-        "message_stop" => return answer.check_output().map(|()| Signal::Complete),
-        "message_start" | "message_delta" => {
-            let [first_usage, container, id] = message.pick(["usage", "container", "id"]);
-            remember_thread(answer, id);
-            [first_usage, usage].into_iter().for_each(|usage| answer.usage.read(usage));
-            let [later_container, reason] = delta.pick(["container", "stop_reason"]);
-            check_reason(&reason.word())?;
-            answer.is_excused |= reason.is_filled();
-            [container, later_container].into_iter().for_each(|made| answer.remember_all_in(made));
-            false
-        }
-        "content_block_start" => {
-            answer.open_blocks = answer.open_blocks.saturating_add(1);
-            read_block(answer, block)
-        }
-        "content_block_stop" => {
-            answer.open_blocks = answer.open_blocks.saturating_sub(1);
-            false
-        }
-        "content_block_delta" => delta
-            .pick(["text", "thinking", "partial_json", "signature", "citation"])
-            .into_iter()
-            .any(Json::is_filled),
-        _ => false,
-    };
-    answer.has_output |= is_output;
-    // An empty delta of thinking that is not shown is as good as a ping.
-    Ok(if is_output { Signal::Output } else { answer.ping() })
-}
 
 fn remember_thread(answer: &Answer, id: Json<'_>) {
     if answer.is_thread {

@@ -54,7 +54,13 @@ impl Protocol for Bedrock {
     }
 
     fn judge_whole(&self, _: Api, answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
-        whole(answer, body)
+        let [output, reason, usage, error] =
+            Json::pick_from(body, ["output", "stopReason", "usage", "error"]).ok_or(NOT_JSON)?;
+        answer.usage.read(usage);
+        check_error(error, Json::default())?;
+        let has_output = output.get("message").get("content").any(has_keyed_output);
+        answer.note(Json::default(), has_output, &[&reason.word()])?;
+        answer.check_output()
     }
 
     fn judge_event(
@@ -62,9 +68,20 @@ impl Protocol for Bedrock {
         _: Api,
         answer: &mut Answer,
         _: &[u8],
-        data: &[u8],
+        frame: &[u8],
     ) -> Result<Signal, Fault> {
-        event(answer, data)
+        let frame =
+            Frame::parse(frame).ok_or(Fault::Invalid("a frame of the stream is malformed"))?;
+        if frame.error_class().is_some() {
+            return Err(Fault::Reported);
+        }
+        let [start, delta, reason, usage] =
+            Json::pick_from(frame.payload, ["start", "delta", "stopReason", "usage"])
+                .ok_or(NOT_JSON)?;
+        answer.usage.read(usage);
+        let has_output = has_keyed_output(start) || has_keyed_output(delta);
+        answer.note(Json::default(), has_output, &[&reason.word()])?;
+        Ok(answer.signal(has_output))
     }
 
     fn unframe<'a>(&self, event: &'a [u8]) -> (&'a [u8], Option<&'a str>) {
@@ -74,30 +91,6 @@ impl Protocol for Bedrock {
     fn error_body(&self, ErrorText { message, .. }: ErrorText<'_>) -> Value {
         json!({"message": message})
     }
-}
-
-fn whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
-    let [output, reason, usage, error] =
-        Json::pick_from(body, ["output", "stopReason", "usage", "error"]).ok_or(NOT_JSON)?;
-    answer.usage.read(usage);
-    check_error(error, Json::default())?;
-    let has_output = output.get("message").get("content").any(has_keyed_output);
-    answer.note(Json::default(), has_output, &[&reason.word()])?;
-    answer.check_output()
-}
-
-fn event(answer: &mut Answer, frame: &[u8]) -> Result<Signal, Fault> {
-    let frame = Frame::parse(frame).ok_or(Fault::Invalid("a frame of the stream is malformed"))?;
-    if frame.error_class().is_some() {
-        return Err(Fault::Reported);
-    }
-    let [start, delta, reason, usage] =
-        Json::pick_from(frame.payload, ["start", "delta", "stopReason", "usage"])
-            .ok_or(NOT_JSON)?;
-    answer.usage.read(usage);
-    let has_output = has_keyed_output(start) || has_keyed_output(delta);
-    answer.note(Json::default(), has_output, &[&reason.word()])?;
-    Ok(answer.signal(has_output))
 }
 
 /// One message of an AWS event stream. Its checksums are left to the caller's SDK.

@@ -59,7 +59,14 @@ impl Protocol for Gemini {
     }
 
     fn judge_whole(&self, _: Api, answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
-        whole(answer, body)
+        // Without `alt=sse`, a stream is one array of chunks.
+        if !body.trim_ascii_start().starts_with(b"[") {
+            return event(answer, body).and_then(|_| answer.check_output());
+        }
+        let mut fault = None;
+        Json::parse(body)
+            .for_each(|chunk| fault = fault.take().or(event(answer, chunk.as_bytes()).err()));
+        fault.map_or_else(|| answer.check_finished(), Err)
     }
 
     fn judge_event(
@@ -89,17 +96,6 @@ impl Protocol for Gemini {
     fn error_event(&self, _: Api, _: ErrorText<'_>, body: Value) -> String {
         format!("data: {body}\n\n")
     }
-}
-
-fn whole(answer: &mut Answer, body: &[u8]) -> Result<(), Fault> {
-    // Without `alt=sse`, a stream is one array of chunks.
-    if !body.trim_ascii_start().starts_with(b"[") {
-        return event(answer, body).and_then(|_| answer.check_output());
-    }
-    let mut fault = None;
-    Json::parse(body)
-        .for_each(|chunk| fault = fault.take().or(event(answer, chunk.as_bytes()).err()));
-    fault.map_or_else(|| answer.check_finished(), Err)
 }
 
 fn event(answer: &mut Answer, text: &[u8]) -> Result<Signal, Fault> {

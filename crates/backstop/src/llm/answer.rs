@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::Response;
 use serde_json::Value;
 
-use super::{ChatStream, answer_builder::AnswerBuilder, surrogates::Mender};
+use super::{ChatStream, answer_builder::AnswerBuilder, surrogates::SurrogateJoiner};
 use crate::Body;
 
 /// The most that is kept of one answer.
@@ -69,7 +69,7 @@ impl Answer {
         let mut draft = AnswerBuilder::new(Self::begin(&response));
         let response = read_whole(response).await?;
         let json = response.body().strip_prefix("\u{feff}".as_bytes()).unwrap_or(response.body());
-        let Ok(raw) = Mender::default().parse(json) else {
+        let Ok(raw) = SurrogateJoiner::default().parse(json) else {
             return Err(unreadable("it is not JSON").with_response(response));
         };
         draft.add(&raw, "message");

@@ -18,7 +18,7 @@ use super::{
     Answer,
     answer::{MAX_ANSWER, read_whole, unreadable},
     answer_builder::AnswerBuilder,
-    surrogates::Mender,
+    surrogates::SurrogateJoiner,
 };
 use crate::Body;
 
@@ -42,7 +42,7 @@ pub struct ChatStream {
     ready: VecDeque<Result<Delta, Error>>,
     draft: AnswerBuilder,
     format: Format,
-    mender: Mender,
+    mender: SurrogateJoiner,
     has_failed: bool,
 }
 
@@ -58,7 +58,7 @@ impl ChatStream {
             format: Format::of(response.headers()).unwrap_or(Format::Sse),
             body: Some(response.into_body()),
             ready: VecDeque::new(),
-            mender: Mender::default(),
+            mender: SurrogateJoiner::default(),
             has_failed: false,
         })
     }

@@ -7,11 +7,11 @@ const ESCAPE: usize = br"\ud83d".len();
 /// Reads the JSON of one answer, and joins the halves of a character that its chunks have split.
 /// A half that is never completed is dropped.
 #[derive(Debug, Default)]
-pub(super) struct Mender {
+pub(super) struct SurrogateJoiner {
     first_half: Vec<u8>,
 }
 
-impl Mender {
+impl SurrogateJoiner {
     pub(super) fn parse(&mut self, json: &[u8]) -> serde_json::Result<Value> {
         serde_json::from_slice(json).or_else(|_| serde_json::from_slice(&self.mend(json)))
     }

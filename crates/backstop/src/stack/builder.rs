@@ -9,7 +9,7 @@ use backstop_timeout::{DeadlineLayer, Timeout};
 use tower::Layer;
 
 use super::{
-    Member, Stack, StackConfig, StackHandle, UserLayers, guards::Guards, handle::Controls,
+    Member, Stack, StackConfig, StackHandle, UserLayers, guards::BuiltInLayers, handle::Controls,
 };
 use crate::BoxClient;
 
@@ -137,7 +137,7 @@ where
         )?;
         let deadline = DeadlineLayer::new(self.config.deadline)?;
         let retry = self.retry(self.config.retry.replayable)?;
-        let guards = Guards::new(self.config, Gates::per_origin())?
+        let guards = BuiltInLayers::new(self.config, Gates::per_origin())?
             .resume(self.earlier.as_ref().and_then(StackHandle::per_origin));
         let handle = StackHandle::new(Vec::new(), vec![guards.controls()], retry.budget());
         let layers = (deadline, retry, guards.pace, guards.breaker, guards.health, guards.timeout);
@@ -203,8 +203,8 @@ where
             .build(endpoints.clone())?
             .hedge_budget(retry.budget());
         // The stack's own settings come first, so that a mistake there is not laid at an endpoint.
-        Guards::new(config.clone(), Gates::per_origin())?;
-        let guards = self.members.iter().map(|member| Guards::of(member, config.clone()));
+        BuiltInLayers::new(config.clone(), Gates::per_origin())?;
+        let guards = self.members.iter().map(|member| BuiltInLayers::of(member, config.clone()));
         let mut each = self.members.iter().zip(guards.collect::<Result<Vec<_>, _>>()?);
 
         let mut controls = Vec::new();

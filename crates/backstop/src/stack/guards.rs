@@ -7,14 +7,14 @@ use backstop_timeout::TimeoutLayer;
 use super::{Member, StackConfig, handle::Controls};
 
 /// The layers that each endpoint has to itself.
-pub(super) struct Guards {
+pub(super) struct BuiltInLayers {
     pub(super) pace: PaceLayer,
     pub(super) breaker: BreakerLayer,
     pub(super) health: HealthLayer,
     pub(super) timeout: TimeoutLayer,
 }
 
-impl Guards {
+impl BuiltInLayers {
     pub(super) fn new(config: StackConfig, gates: Gates) -> Result<Self, ConfigError> {
         Ok(Self {
             pace: config.pace.build()?.gates(gates.clone()),

@@ -93,8 +93,18 @@ pub(crate) fn all() -> anyhow::Result<Vec<Row>> {
         _ => Err(Flaw::invalid("the answer is not an object")),
     });
     let mut rewrites = Vec::new();
-    FailoverLayer::new([b()])?.services(|_, rewrite| rewrites.push(rewrite));
-    let preset = || Stack::builder().endpoint(a()).endpoint(b()).replayable(true).build(Upstream);
+    FailoverLayer::builder()
+        .alias("https://a.example")
+        .build([b()])?
+        .services(|_, rewrite| rewrites.push(rewrite));
+    let preset = || {
+        Stack::builder()
+            .alias("https://a.example")
+            .endpoint(a())
+            .endpoint(b())
+            .replayable(true)
+            .build(Upstream)
+    };
     let sender = preset()?;
 
     Ok(vec![
