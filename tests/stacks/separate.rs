@@ -11,7 +11,10 @@ use bytes::Bytes;
 use http::{HeaderValue, Request};
 use http_body_util::Full;
 use tokio::time::{Instant, sleep};
-use tower::{Layer, ServiceExt, layer::layer_fn, service_fn, util::MapRequestLayer};
+use tower::{
+    Layer, ServiceExt, layer::layer_fn, limit::ConcurrencyLimitLayer, load_shed::LoadShedLayer,
+    service_fn, util::MapRequestLayer,
+};
 
 type Call = Request<Full<Bytes>>;
 
@@ -132,4 +135,24 @@ async fn a_refusal_by_a_users_layer_moves_the_request_on_and_opens_no_circuit() 
         assert_eq!(served_by(&stack.send(get("/")).await.unwrap()), Some("b"));
     }
     assert_eq!(stack.handle().gates()[0].circuit(), CircuitState::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_that_simply_follows_failover_steers_it() {
+    let (a, endpoints) = (Fake::new("a").always(Reply::status(503)), endpoints());
+    let breaker = BreakerLayer::builder().failure_threshold(1).build().unwrap();
+    let layers = (FailoverLayer::new(endpoints.clone()).unwrap(), breaker);
+    layers.layer(Hosts::new([&a, &Fake::new("b")])).oneshot(get("/")).await.unwrap();
+    assert_eq!(endpoints[0].gate().circuit(), CircuitState::Open);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_post_that_is_shed_goes_to_the_next_endpoint() {
+    let [a, b] = endpoints();
+    let stack = Stack::builder().endpoint(a).endpoint(b);
+    let stack = stack.endpoint_layer(|_| (LoadShedLayer::new(), ConcurrencyLimitLayer::new(1)));
+    let stack = stack.build(Fake::new("any").always(Reply::ok().delay(SECOND))).unwrap();
+    let post = || stack.send(Request::post("/").body(Full::default()).unwrap());
+    let (first, second) = tokio::join!(post(), post());
+    assert_eq!([served_by(&first.unwrap()), served_by(&second.unwrap())], [Some("a"), Some("b")]);
 }

@@ -10,7 +10,11 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, body::Body, routing::put};
+use axum::{
+    Router,
+    body::Body,
+    routing::{get, put},
+};
 use backstop::{
     Class, Endpoint, Error, ErrorKind, Ledger, Stack, StackBuilder, Stop, counter::SharedCounter,
     served_by,
@@ -172,4 +176,13 @@ async fn a_stream_that_cannot_be_recorded_is_sent_once_as_it_comes() {
     let stack = pair(["http://a", "http://b"]).build(server).unwrap();
     let response = stack.send(upload(Opaque(paced([5; 4])))).await.unwrap();
     assert_eq!(Ledger::of(Ok(&response)).unwrap().stop(), Some(Stop::BodyNotKept));
+}
+
+#[tokio::test]
+async fn a_get_keeps_a_body_of_unknown_length() {
+    let url = serve(Router::new().route("/", get(count))).await;
+    let stack =
+        pair([&url, &url]).build(Client::builder(TokioExecutor::new()).build_http()).unwrap();
+    let response = stack.send(Request::get("/").body(paced([0, 0])).unwrap()).await.unwrap();
+    assert_eq!(text(response).await, "10");
 }

@@ -67,7 +67,7 @@ impl Circuit {
         circuit: StateRef<Self>,
         context: &RequestContext,
     ) -> Result<Permit, Error> {
-        let ledger = context.ledger.as_ref();
+        let ledger = context.ledger.as_deref();
         let number = circuit.calls.0.fetch_add(1, Relaxed);
         let call = match circuit.gate.may_be_shut() {
             false => CallId { number, is_trial: false },
@@ -179,6 +179,6 @@ impl Observer for Permit {
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").field("ticket", &self.call()).finish_non_exhaustive()
+        f.debug_struct("Permit").field("call", &self.call()).finish_non_exhaustive()
     }
 }

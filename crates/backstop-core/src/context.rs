@@ -53,7 +53,7 @@
 //! # Ok(()) }
 //! ```
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::Request;
 use tokio::time::Instant;
@@ -69,7 +69,7 @@ pub struct RequestContext {
     /// The most attempts that the ledger may come to hold.
     pub max_attempts: Option<u32>,
     /// The attempts so far, if any has failed.
-    pub ledger: Option<Ledger>,
+    pub ledger: Option<Arc<Ledger>>,
     /// Set inside failover. Layers there refuse and do not wait, since another endpoint may be free.
     pub placement: Option<Placement>,
     /// Set if the body is read while it is sent.
@@ -79,7 +79,7 @@ pub struct RequestContext {
 /// Where failover has sent an attempt.
 #[derive(Clone, Debug, Default)]
 pub struct Placement {
-    /// The endpoint's gate, for the layers between failover and the endpoint's rewrite layer.
+    /// The endpoint's gate. It stops at the rewrite layer of an endpoint that has layers of its own.
     pub gate: Option<Gate>,
     /// Whether failover has no other endpoint to try if this attempt fails.
     pub is_last_chance: bool,

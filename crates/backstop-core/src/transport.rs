@@ -1,6 +1,6 @@
 //! Tells from a client's error whether the server can have seen the request.
 //!
-//! hyper's and h2's errors are known by their text, so that no layer depends on those crates.
+//! The errors of hyper, h2 and tower are known by their text, so that no layer depends on those crates.
 
 use std::{error::Error as StdError, io, iter};
 
@@ -23,6 +23,9 @@ const NEVER_ARRIVED: [&str; 4] = [
 const MISUSE: [&str; 3] =
     ["client error (User", "error from user's Body", "stream error sent by user"];
 
+/// What tower's `LoadShed` says of a request that it has not passed on.
+const LOAD_SHED: &str = "service overloaded";
+
 type Cause<'a> = &'a (dyn StdError + 'static);
 
 pub(crate) fn judge(error: BoxError) -> Error {
@@ -40,6 +43,8 @@ fn recognise(error: Cause<'_>) -> Option<Error> {
     let io_kind = error.downcast_ref().map(io::Error::kind);
     if io_kind == Some(io::ErrorKind::ConnectionRefused) || begins(&NEVER_ARRIVED) {
         Some(Error::new(ErrorKind::Connect, Class::Transient))
+    } else if text == LOAD_SHED {
+        Some(Error::new(ErrorKind::QueueFull, Class::Unsuitable))
     } else if begins(&MISUSE) {
         Some(Error::bad_request("the client rejected its URI, method, version or body"))
     } else {

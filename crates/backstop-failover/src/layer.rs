@@ -145,7 +145,7 @@ impl<S: Clone, R> Layer<S> for FailoverLayer<Bare, R> {
     type Service = Failover<Rewrite<S>, R>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        self.services(|_, rewrite| rewrite.layer(inner.clone()))
+        self.services(|_, rewrite| rewrite.passing_gate_on().layer(inner.clone()))
     }
 }
 

@@ -60,7 +60,7 @@ impl Member {
 
     /// `None` where there is nothing to keep track of.
     #[inline]
-    pub(crate) fn booking(self: &Arc<Self>) -> Option<InFlightCall> {
+    pub(crate) fn in_flight_call(self: &Arc<Self>) -> Option<InFlightCall> {
         self.load.is_some().then(|| InFlightCall::new(self, None))
     }
 
@@ -129,6 +129,6 @@ impl Drop for InFlightCall {
 
 impl fmt::Debug for InFlightCall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Booking").field("endpoint", &self.member.gate).finish_non_exhaustive()
+        f.debug_struct("InFlightCall").field("endpoint", &self.member.gate).finish_non_exhaustive()
     }
 }

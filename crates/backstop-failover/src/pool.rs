@@ -45,7 +45,7 @@ struct Group {
 
 pub(crate) struct Pick {
     pub(crate) index: usize,
-    pub(crate) booking: Option<InFlightCall>,
+    pub(crate) in_flight_call: Option<InFlightCall>,
 }
 
 /// Where one attempt comes among a request's.
@@ -56,6 +56,7 @@ pub(crate) struct Turn {
     /// The endpoints that are left to try after it.
     pub(crate) untried: u32,
     pub(crate) is_harmless: bool,
+    pub(crate) is_body_kept: bool,
     pub(crate) is_last_resort: bool,
 }
 
@@ -168,7 +169,7 @@ impl Pool {
                         if tolerance == Tolerance::Canaries
                             && let Some(canary) = member.canary(Instant::now())
                         {
-                            return Some(Pick { index, booking: Some(canary) });
+                            return Some(Pick { index, in_flight_call: Some(canary) });
                         }
                         if fallback.is_none_or(|(least, _)| severity < least) {
                             fallback = Some((severity, index));
@@ -196,7 +197,7 @@ impl Pool {
 
     #[inline]
     pub(crate) fn take(&self, index: usize) -> Pick {
-        Pick { index, booking: self.members[index].booking() }
+        Pick { index, in_flight_call: self.members[index].in_flight_call() }
     }
 
     fn draw(&self, group: &Group, tolerance: Tolerance) -> usize {
@@ -237,7 +238,7 @@ impl Pool {
 
     /// Tells the endpoint's layers of an attempt.
     pub(crate) fn place(&self, context: &mut RequestContext, turn: Turn) {
-        let Turn { index, made, untried, is_harmless, is_last_resort } = turn;
+        let Turn { index, made, untried, is_harmless, is_body_kept, is_last_resort } = turn;
         let cap = self.cap(context);
         // A retry layer inside must leave an attempt for each of the other endpoints. Beside a
         // hedge it gets none, since neither would see the other's attempts until they had ended.
@@ -246,7 +247,7 @@ impl Pool {
             Some(if is_hedged { 1 } else { cap.saturating_sub(untried).max(made + 1) });
         context.placement = Some(Placement {
             gate: Some(self.members[index].gate.clone()),
-            is_last_chance: !is_harmless || untried == 0 || made + 1 >= cap,
+            is_last_chance: !is_harmless || !is_body_kept || untried == 0 || made + 1 >= cap,
             is_last_resort,
         });
     }

@@ -24,6 +24,7 @@ use crate::{Endpoint, address::Aliases, credentials::CredentialNames, target::Ta
 #[must_use = "without it, requests do not get the endpoint's URL or credentials"]
 pub struct RewriteLayer {
     addressee: Option<Arc<Addressee>>,
+    passes_gate_on: bool,
 }
 
 #[derive(Debug)]
@@ -34,6 +35,11 @@ struct Addressee {
 }
 
 impl RewriteLayer {
+    /// For an endpoint with no layers outside this one, so that those inside steer the failover.
+    pub(crate) fn passing_gate_on(self) -> Self {
+        Self { passes_gate_on: true, ..self }
+    }
+
     /// A layer for each of the endpoints of one failover.
     pub(crate) fn for_each<'a>(
         endpoints: &'a [Endpoint],
@@ -56,7 +62,7 @@ impl RewriteLayer {
                 aliases: aliases.clone(),
                 credentials: credentials.clone(),
             });
-            (endpoint, Self { addressee: addressee.map(Arc::new) })
+            (endpoint, Self { addressee: addressee.map(Arc::new), passes_gate_on: false })
         })
     }
 }
@@ -65,7 +71,7 @@ impl<S> Layer<S> for RewriteLayer {
     type Service = Rewrite<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Rewrite { inner, addressee: self.addressee.clone() }
+        Rewrite { inner, addressee: self.addressee.clone(), passes_gate_on: self.passes_gate_on }
     }
 }
 
@@ -74,6 +80,7 @@ impl<S> Layer<S> for RewriteLayer {
 pub struct Rewrite<S> {
     inner: S,
     addressee: Option<Arc<Addressee>>,
+    passes_gate_on: bool,
 }
 
 impl<S, B, ResBody> Service<Request<B>> for Rewrite<S>
@@ -92,11 +99,12 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        // Layers from here on keep their state by origin, since they may be another stack's.
-        if let Some(placement) = request
-            .extensions_mut()
-            .get_mut()
-            .and_then(|context: &mut RequestContext| context.placement.as_mut())
+        // The layers outside have the endpoint's gate, and two breakers must not write to one.
+        if !self.passes_gate_on
+            && let Some(placement) = request
+                .extensions_mut()
+                .get_mut()
+                .and_then(|context: &mut RequestContext| context.placement.as_mut())
         {
             placement.gate = None;
         }

@@ -107,12 +107,13 @@ where
             made: 0,
             untried: pool.allowed(request.extensions().get()) as u32 - 1,
             is_harmless: pool.config.replayable || snapshot.is_harmless(),
+            is_body_kept: !snapshot.is_too_large(),
             is_last_resort: false,
         };
         pool.place(RequestContext::of_mut(&mut request), turn);
         let first =
             FirstAttempt { index: pick.index, sent: AttemptStart::new(&request), shared, snapshot };
-        FailoverFuture::first(Observed::new(service.call(request), pick.booking), first)
+        FailoverFuture::first(Observed::new(service.call(request), pick.in_flight_call), first)
     }
 }
 

@@ -101,6 +101,10 @@ impl Target {
         *request.version_mut() = Version::default();
 
         let has_no_body = request.body().is_end_stream();
+        // Clients take a GET whose length they do not know to have no body, unless it says so.
+        let must_say_chunked = !has_no_body
+            && request.method().is_safe()
+            && request.body().size_hint().exact().is_none();
         let headers = request.headers_mut();
         remove_hop_by_hop(headers);
         remove_headers(headers, |name, value| match *name {
@@ -111,7 +115,9 @@ impl Target {
             _ if keeps_credentials => false,
             _ => credentials.has_header(name, value),
         });
-        for (name, value) in &self.headers {
+        let chunked = must_say_chunked
+            .then(|| (header::TRANSFER_ENCODING, HeaderValue::from_static("chunked")));
+        for (name, value) in self.headers.iter().chain(&chunked) {
             headers
                 .try_insert(name, value.clone())
                 .map_err(|_| Error::bad_request("it has too many headers"))?;

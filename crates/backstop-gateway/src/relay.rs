@@ -114,7 +114,7 @@ where
         let message = "the request's body must not be compressed";
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid_request", message));
     }
-    let (mut place, mut held) = (live.requests.guard(), live.buffered.share());
+    let (mut place, mut held) = (live.requests.guard(), live.buffered.guard());
     intake::claim(&mut place, 1, live.limits.max_requests)?;
     let body = intake::read(upload, &mut held, &live.limits).await?;
     Ok(Admitted { place, held, body })

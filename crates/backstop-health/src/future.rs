@@ -37,7 +37,7 @@ impl Watcher {
     #[inline]
     pub(crate) fn new<B>(record: StateRef<Record>, request: &Request<B>) -> Self {
         let (kind, context) = (CallKind::of(request), RequestContext::of(request));
-        let is_repeat = context.ledger.as_ref().is_some_and(Ledger::has_blamed_destination);
+        let is_repeat = context.ledger.as_deref().is_some_and(Ledger::has_blamed_destination);
         let call = record.tracker.lock().begin(kind, is_repeat, Instant::now());
         let patience =
             record.gate.patience(kind).filter(|_| request.extensions().get::<Upload>().is_none());

@@ -115,7 +115,7 @@ impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
         let (deadline, context) =
             (Deadline::of(&head).map(|Deadline(at)| at), RequestContext::of(&head));
         let (cap, mut tracker) =
-            (context.max_attempts, AttemptTracker::new(context.ledger.as_ref()));
+            (context.max_attempts, AttemptTracker::new(context.ledger.as_deref()));
         drop(head);
         if !self.snapshot.as_ref().is_some_and(Snapshot::is_harmless) {
             tracker.put_effects_first();

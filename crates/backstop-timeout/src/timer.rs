@@ -16,14 +16,13 @@ pin_project! {
 }
 
 impl Timer {
-    /// The clock decides, since a task that has used up its budget finds every `Sleep` pending.
     pub(crate) fn poll_until(self: Pin<&mut Self>, at: Instant, cx: &mut Context<'_>) -> Poll<()> {
-        if at <= Instant::now() {
-            return Poll::Ready(());
-        }
         let mut slot = self.project().sleep;
         if slot.as_ref().as_pin_ref().is_none_or(|sleep| sleep.deadline() != at) {
             slot.set(Some(sleep_until(at)));
+        } else if at <= Instant::now() {
+            // The clock decides, since a task that has used up its budget finds every `Sleep` pending.
+            return Poll::Ready(());
         }
         slot.as_pin_mut().map_or(Poll::Pending, |sleep| sleep.poll(cx))
     }

@@ -157,14 +157,15 @@ impl<B: ResponseBody, J: Judge> State<B, J> {
     ) -> Outcome<B, J> {
         match (self, committed) {
             (Self::Head(..) | Self::Undecided { .. }, _) => unreachable!("the plan is settled"),
-            // A head came, so the request arrived, whatever the body's error looks like.
-            (_, Err(Failure::Transport(error))) if error.kind() == ErrorKind::Connect => {
-                Err(Error::new(ErrorKind::Transport, Class::Transient).with_source(error))
-            }
+            // A head came, so the request arrived. Nothing was handed over, so no stream is broken.
             (_, Err(Failure::Transport(error)))
-                if error.verdict().class() == Class::BrokenStream =>
+                if error.kind() == ErrorKind::Connect
+                    || error.verdict().class() == Class::BrokenStream =>
             {
-                Err(error.with_verdict(Class::Transient.into()))
+                Err(match error.kind().is_timeout() {
+                    true => error.with_verdict(Class::Transient.into()),
+                    false => Error::new(ErrorKind::Transport, Class::Transient).with_source(error),
+                })
             }
             (_, Err(Failure::Transport(error))) => Err(error),
             (

@@ -103,7 +103,7 @@ impl<B: ResponseBody> AttemptTracker<B> {
             let chosen_above = || ledger.as_ref()?.destination.clone();
             let destination = endpoint.cloned().or_else(chosen_above);
             let attempts = self.ledger.attempts.clone();
-            *ledger = Some(Ledger { attempts, destination, ..Ledger::default() });
+            *ledger = Some(Ledger { attempts, destination, ..Ledger::default() }.into());
         }
         AttemptStart::new(request)
     }
@@ -211,6 +211,6 @@ fn parks_endpoint_of(earlier: &Attempt, later: &[Attempt]) -> bool {
 
 impl<B> fmt::Debug for AttemptTracker<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Effort").field("ledger", &self.ledger).finish_non_exhaustive()
+        f.debug_struct("AttemptTracker").field("ledger", &self.ledger).finish_non_exhaustive()
     }
 }

@@ -101,6 +101,6 @@ impl BytesBuilder {
 
 impl fmt::Debug for BytesBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Gather").field("len", &self.len()).finish()
+        f.debug_struct("BytesBuilder").field("len", &self.len()).finish()
     }
 }

@@ -33,12 +33,16 @@ pub(super) struct Recordable<B> {
 
 impl<B: 'static> Recordable<B> {
     /// Inner services are promised a `B`, so only a type that can hold any stream will do.
-    pub(super) fn find() -> Option<Self> {
+    pub(super) fn find(_body: &B) -> Option<Self> {
         let found = Self::if_same(RequestBody::new);
         #[cfg(feature = "axum")]
         let found = found.or_else(|| Self::if_same(axum_core::body::Body::new));
         #[cfg(feature = "reqwest")]
-        let found = found.or_else(|| Self::if_same(reqwest::Body::wrap));
+        let found = found.or_else(|| {
+            // Signing layers and reqwest's own redirects need a whole body to stay whole.
+            let body = (_body as &dyn Any).downcast_ref::<reqwest::Body>()?;
+            Self::if_same(reqwest::Body::wrap).filter(|_| body.as_bytes().is_none())
+        });
         found
     }
 
@@ -135,6 +139,11 @@ impl<B> Recorder<B> {
         self.shared.lock().taken
     }
 
+    pub(super) fn is_known_too_large(&self) -> bool {
+        let shared = self.shared.lock();
+        shared.length > Some(shared.cap as u64)
+    }
+
     /// Whether all that has been read so far is recorded.
     pub(super) fn is_intact(&self) -> bool {
         self.shared.lock().recording.is_some()
@@ -183,9 +192,10 @@ impl Shared {
             return Poll::Pending;
         };
         let has_ended = frame.is_none() || source.is_end_stream();
-        let frame = frame.map(|frame| frame.and_then(|frame| self.record(frame)));
-        // A client polls no further than the declared length.
-        let has_ended = has_ended || self.length == Some(self.taken);
+        let mut frame = frame.map(|frame| frame.and_then(|frame| self.record(frame)));
+        if has_ended && !matches!(frame, Some(Err(_))) && self.length > Some(self.taken) {
+            frame = Some(Err(Error::bad_request("its body is shorter than it declares")));
+        }
         match &frame {
             Some(Err(_)) => (self.source, self.recording) = (None, None),
             Some(Ok(frame)) if !has_ended && frame.is_data() => {}

@@ -109,7 +109,7 @@ impl PendingSnapshot {
         let (headers, hint) = (request.headers(), request.body().size_hint());
         let declared = || headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse::<u64>().ok();
         let length = hint.exact().or(request.body().is_end_stream().then_some(0)).or_else(declared);
-        let recordable = Recordable::<B>::find();
+        let recordable = Recordable::find(request.body());
         let most = if recordable.is_some() { self.cap.min(PIECE) } else { self.cap };
         let size = length.or(hint.upper()).or((!R::READS_BODY).then(|| hint.lower()));
         let is_whole = size.is_some_and(|size| size <= most as u64)
@@ -176,6 +176,11 @@ impl<B, R: Resend<B>> Snapshot<B, R> {
     /// Whether the body can still be sent from its start: it has neither failed nor outgrown the cap.
     pub fn is_intact(&self) -> bool {
         !matches!(&self.body, KeptBody::Recorded(recorder) if !recorder.is_intact())
+    }
+
+    /// Whether the body declares a length over the cap, and so is lost as soon as it is read.
+    pub fn is_too_large(&self) -> bool {
+        matches!(&self.body, KeptBody::Recorded(recorder) if recorder.is_known_too_large())
     }
 
     /// Whether the whole body is kept, so that it can be sent beside an attempt that is under way.

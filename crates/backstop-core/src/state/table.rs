@@ -31,7 +31,7 @@ type Update<T> = Box<dyn Fn(&T) + Send>;
 struct Shared<T> {
     gates: Gates,
     make: Box<dyn Fn(Gate) -> T + Send + Sync>,
-    /// The latest [`update_all`](Table::update_all), for the states that are yet to be made.
+    /// The latest [`update_all`](StateTable::update_all), for the states that are yet to be made.
     update: Mutex<Option<Update<T>>>,
     entries: RwLock<BoundedMap<Key, StateRef<T>>>,
     only: Option<StateRef<T>>,
@@ -47,7 +47,7 @@ enum Key {
 /// The state that this clone used last, which it can reach again without a lock.
 struct LastUsed<T> {
     key: Key,
-    lease: StateRef<T>,
+    state: StateRef<T>,
     is_private: bool,
 }
 
@@ -98,23 +98,23 @@ impl<T> StateTable<T> {
         };
         if let Some(last) = &mut self.last
             && (self.shared.only.is_some()
-                || is_for(&last.key) && !last.lease.entry().evicted.load(Relaxed))
+                || is_for(&last.key) && !last.state.entry().evicted.load(Relaxed))
         {
             // A clone that is used twice is likely to be used often.
             if !last.is_private {
-                last.lease = StateRef(Arc::new(CacheAligned(last.lease.entry().clone())));
+                last.state = StateRef(Arc::new(CacheAligned(last.state.entry().clone())));
                 last.is_private = true;
             }
-            return last.lease.clone();
+            return last.state.clone();
         }
         let key = match (&self.shared.only, endpoint()) {
             (Some(_), _) => Key::Origin(Origin::default()),
             (None, Some(gate)) => Key::Endpoint(gate.clone()),
             (None, None) => Key::Origin(Origin::of(request.uri())),
         };
-        let lease = self.look_up(&key);
-        self.last = Some(LastUsed { key, lease: lease.clone(), is_private: false });
-        lease
+        let state = self.look_up(&key);
+        self.last = Some(LastUsed { key, state: state.clone(), is_private: false });
+        state
     }
 
     /// The state for the origin of `uri`, made if need be.
@@ -131,13 +131,13 @@ impl<T> StateTable<T> {
     pub fn are_all(&self, test: impl Fn(&T) -> bool) -> bool {
         let entries = self.shared.entries.read();
         let mut states = self.states(&entries).peekable();
-        states.peek().is_some() && states.all(|lease| test(lease))
+        states.peek().is_some() && states.all(|state| test(state))
     }
 
     /// Applies `update` to every state, and to each that is made from now on.
     pub fn update_all(&self, update: impl Fn(&T) + Send + 'static) {
         let entries = self.shared.entries.read();
-        self.states(&entries).for_each(|lease| update(lease));
+        self.states(&entries).for_each(|state| update(state));
         *self.shared.update.lock() = Some(Box::new(update));
     }
 
@@ -145,32 +145,32 @@ impl<T> StateTable<T> {
         &'a self,
         entries: &'a BoundedMap<Key, StateRef<T>>,
     ) -> impl Iterator<Item = &'a StateRef<T>> {
-        self.shared.only.iter().chain(entries.iter().map(|(_, lease)| lease))
+        self.shared.only.iter().chain(entries.iter().map(|(_, state)| state))
     }
 
     fn look_up(&self, key: &Key) -> StateRef<T> {
         let shared = &*self.shared;
-        if let Some(lease) =
+        if let Some(state) =
             shared.only.clone().or_else(|| shared.entries.read().peek(key).cloned())
         {
-            return lease;
+            return state;
         }
         let mut entries = shared.entries.write();
-        if let Some(lease) = entries.peek(key) {
-            return lease.clone();
+        if let Some(state) = entries.peek(key) {
+            return state.clone();
         }
         let (key, gate) = match key {
             Key::Origin(origin) => (Key::Origin(origin.detached()), shared.gates.of(origin)),
             Key::Endpoint(gate) => (Key::Endpoint(gate.clone()), gate.clone()),
         };
-        let lease = StateRef::new(&shared.make, gate);
-        shared.update.lock().iter().for_each(|update| update(&lease));
+        let state = StateRef::new(&shared.make, gate);
+        shared.update.lock().iter().for_each(|update| update(&state));
         if let Some(old) =
-            entries.insert(key, lease.clone(), |old| !old.entry().gate.is_untroubled())
+            entries.insert(key, state.clone(), |old| !old.entry().gate.is_untroubled())
         {
             old.entry().evicted.store(true, Relaxed);
         }
-        lease
+        state
     }
 }
 
@@ -199,12 +199,12 @@ impl<T> Deref for StateRef<T> {
 
 impl<T> fmt::Debug for StateTable<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Table").field("gates", &self.shared.gates).finish_non_exhaustive()
+        f.debug_struct("StateTable").field("gates", &self.shared.gates).finish_non_exhaustive()
     }
 }
 
 impl<T> fmt::Debug for StateRef<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Lease").field(&self.entry().gate).finish()
+        f.debug_tuple("StateRef").field(&self.entry().gate).finish()
     }
 }

@@ -62,7 +62,8 @@ async fn an_attempt_that_was_replaced_fails_and_does_not_end_short() {
 async fn a_complete_recording_plays_to_several_at_once_with_its_trailers() {
     let trailers = HeaderMap::from_iter([("x-sum".parse().unwrap(), 1.into())]);
     let frames = vec![Frame::data("one".into()), Frame::trailers(trailers.clone())];
-    let (first, snapshot) = record(Request::put("/"), frames, 100).await;
+    let request = Request::put("/").header("content-length", 3).header("trailer", "x-sum");
+    let (first, snapshot) = record(request, frames, 100).await;
     assert!(!snapshot.is_complete());
     bytes(first).await;
     for request in [snapshot.request(), snapshot.request()] {
@@ -87,6 +88,8 @@ async fn a_declared_length_is_passed_on_and_held_to() {
     let declaring = || Request::put("/").header("content-length", 100_000);
     let (body, _) = record(declaring(), data(&[vec![0; 100_000].into()]), 1 << 20).await;
     assert_eq!(body.size_hint().exact(), Some(100_000));
-    let (body, _) = record(declaring(), data(&[vec![0; 100_001].into()]), 1 << 20).await;
-    assert_eq!(body.collect().await.unwrap_err().kind(), ErrorKind::BadRequest);
+    for length in [5, 100_001] {
+        let (body, _) = record(declaring(), data(&[vec![0; length].into()]), 1 << 20).await;
+        assert_eq!(body.collect().await.unwrap_err().kind(), ErrorKind::BadRequest);
+    }
 }

@@ -150,6 +150,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             made: self.attempts_begun(),
             untried: self.endpoints.untried(),
             is_harmless: self.flights.is_harmless,
+            is_body_kept: self.snapshot.as_ref().is_some_and(|kept| !kept.is_too_large()),
             is_last_resort,
         };
         pool.place(RequestContext::of_mut(&mut request), turn);
@@ -157,7 +158,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             index: pick.index,
             sent: self.tracker.send(&mut request, Some(gate.name())),
             patience: gate.patience(kind).filter(|_| pool.config.hedge && self.flights.is_harmless),
-            future: Box::pin(Observed::new(service.call(request), pick.booking)),
+            future: Box::pin(Observed::new(service.call(request), pick.in_flight_call)),
         };
         self.flights.all.push(flight);
     }

@@ -72,7 +72,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         let is_harmless = snapshot
             .as_ref()
             .is_some_and(|snapshot| pool.config.replayable || snapshot.is_harmless());
-        let mut tracker = AttemptTracker::new(context.ledger.as_ref());
+        let mut tracker = AttemptTracker::new(context.ledger.as_deref());
         if !is_harmless {
             tracker.put_effects_first();
         }

@@ -98,7 +98,7 @@ pub(crate) trait Protocol {
     /// Adds the headers that its servers insist on.
     fn add_headers(&self, _headers: &mut HeaderMap) {}
 
-    /// How to read an answer that is neither JSON nor server-sent events.
+    /// How to read an answer, where that is not as JSON or as server-sent events.
     fn plan(&self, _api: Api, _content: Content, _wants_stream: bool) -> Option<Plan> {
         None
     }

@@ -9,7 +9,7 @@ use backstop_timeout::{DeadlineLayer, Timeout};
 use tower::Layer;
 
 use super::{
-    Member, Stack, StackConfig, StackHandle, UserLayers, guards::BuiltInLayers, handle::Controls,
+    Member, Stack, StackConfig, StackHandle, UserLayers, built_in::BuiltInLayers, handle::Controls,
 };
 use crate::BoxClient;
 
@@ -137,10 +137,11 @@ where
         )?;
         let deadline = DeadlineLayer::new(self.config.deadline)?;
         let retry = self.retry(self.config.retry.replayable)?;
-        let guards = BuiltInLayers::new(self.config, Gates::per_origin())?
+        let built_in = BuiltInLayers::new(self.config, Gates::per_origin())?
             .resume(self.earlier.as_ref().and_then(StackHandle::per_origin));
-        let handle = StackHandle::new(Vec::new(), vec![guards.controls()], retry.budget());
-        let layers = (deadline, retry, guards.pace, guards.breaker, guards.health, guards.timeout);
+        let handle = StackHandle::new(Vec::new(), vec![built_in.controls()], retry.budget());
+        let layers =
+            (deadline, retry, built_in.pace, built_in.breaker, built_in.health, built_in.timeout);
         Ok(Stack { client: BoxClient::new(layers.layer(client)), handle, other_origins: None })
     }
 
@@ -204,23 +205,23 @@ where
             .hedge_budget(retry.budget());
         // The stack's own settings come first, so that a mistake there is not laid at an endpoint.
         BuiltInLayers::new(config.clone(), Gates::per_origin())?;
-        let guards = self.members.iter().map(|member| BuiltInLayers::of(member, config.clone()));
-        let mut each = self.members.iter().zip(guards.collect::<Result<Vec<_>, _>>()?);
+        let built_in = self.members.iter().map(|member| BuiltInLayers::of(member, config.clone()));
+        let mut each = self.members.iter().zip(built_in.collect::<Result<Vec<_>, _>>()?);
 
         let mut controls = Vec::new();
         let service = failover.services(|endpoint, rewrite| {
-            let (member, guards) = each.next().expect("each endpoint is a member");
+            let (member, built_in) = each.next().expect("each endpoint is a member");
             let same = earlier(endpoint.name()).filter(|(old, _)| old.gate() == endpoint.gate());
-            let guards = guards.resume(same.map(|(_, controls)| controls));
-            let inner = (rewrite, &guards.timeout).layer(client(endpoint));
+            let built_in = built_in.resume(same.map(|(_, controls)| controls));
+            let inner = (rewrite, &built_in.timeout).layer(client(endpoint));
             let probe = member
                 .probe
                 .clone()
-                .map(|request| guards.health.probe(inner.clone(), move || request()));
-            controls.push(Controls { probe, ..guards.controls() });
-            guards
+                .map(|request| built_in.health.probe(inner.clone(), move || request()));
+            controls.push(Controls { probe, ..built_in.controls() });
+            built_in
                 .pace
-                .layer(around_breaker(endpoint, (guards.breaker, guards.health).layer(inner)))
+                .layer(around_breaker(endpoint, (built_in.breaker, built_in.health).layer(inner)))
         });
         Ok(Stack {
             handle: StackHandle::new(endpoints, controls, retry.budget()),

@@ -1,8 +1,8 @@
 //! The preset: every layer, in the right order.
 
 mod builder;
+mod built_in;
 mod config;
-mod guards;
 mod handle;
 mod member;
 mod user_layers;

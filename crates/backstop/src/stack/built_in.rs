@@ -30,15 +30,15 @@ impl BuiltInLayers {
         config.breaker = member.breaker.clone().unwrap_or(config.breaker);
         config.health = member.health.clone().unwrap_or(config.health);
         config.timeout = member.timeout.clone().unwrap_or(config.timeout);
-        let mut guards = Self::new(config, member.endpoint.gate().into())
+        let mut built_in = Self::new(config, member.endpoint.gate().into())
             .map_err(|error| error.at_endpoint(member.endpoint.name()))?;
         if let Some(partition) = member.partitioner.clone() {
-            guards.pace = guards.pace.partition_by(move |extensions| partition(extensions));
+            built_in.pace = built_in.pace.partition_by(move |extensions| partition(extensions));
         }
         if member.spares_while_healthy {
-            guards.timeout = guards.timeout.spare_while_healthy(member.endpoint.gate());
+            built_in.timeout = built_in.timeout.spare_while_healthy(member.endpoint.gate());
         }
-        Ok(guards)
+        Ok(built_in)
     }
 
     /// Carries on with what the `earlier` layers have counted, if there were any.
