@@ -9,6 +9,7 @@ use backstop::{
 };
 use backstop_test::{End, Fake, Reply, read_body};
 use bytes::Bytes;
+use futures_util::future::join_all;
 use http::Request;
 use http_body_util::Full;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
@@ -370,8 +371,17 @@ async fn a_short_total_outage_is_ridden_out_and_a_long_one_refused_at_once() {
     }
     let start = Instant::now();
     let refusal = stack.send(get()).await.unwrap_err();
-    assert_eq!((refusal.kind(), start.elapsed()), (ErrorKind::CircuitOpen, Duration::ZERO));
-    assert!(refusal.retry_after().unwrap() <= secs(5.0));
+    assert_eq!(refusal.kind(), ErrorKind::CircuitOpen);
+    assert!(start.elapsed() < secs(4.0) && refusal.retry_after().unwrap() <= secs(1.0));
+
+    for _ in 0..3000 {
+        tokio::spawn(stack.send(get()));
+        sleep(secs(0.1)).await;
+    }
+    let (start, calls) = (Instant::now(), only.count());
+    let answers = join_all((0..10).map(|_| stack.send(get()))).await;
+    assert!(answers.iter().filter(|answer| answer.is_err()).count() >= 9);
+    assert!(start.elapsed() < secs(1.0) && only.count() <= calls + 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -45,6 +45,11 @@ pub(crate) struct Pauses {
 }
 
 impl BreakerConfig {
+    /// Whether the user has said how many failures open the circuit, whatever caused them.
+    pub(crate) fn has_own_threshold(&self) -> bool {
+        self.failure_threshold != Self::default().failure_threshold
+    }
+
     pub(crate) fn pauses(&self, reason: Reason) -> Pauses {
         let (first, most, default_millis) = match reason {
             Reason::Parked => (self.park_for, self.max_park_for, [30_000, 600_000]),

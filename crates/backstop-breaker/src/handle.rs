@@ -92,6 +92,7 @@ impl CircuitHandle {
     /// Closes it, and forgets its failures and the calls in flight.
     pub fn reset(&self) {
         self.0.machine.lock().reset(self.0.next_call());
+        self.0.close_partitions();
         self.gate().lift(Reason::ForcedOpen);
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, ConfigError, Error, Gates, RequestContext, ResponseBody,
+    BoxError, ConfigError, Error, Gates, ResponseBody,
     observe::{Observed, ObservedBody},
     service::Call,
     state::StateTable,
@@ -17,10 +17,7 @@ use tokio::sync::{Notify, futures::OwnedNotified};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{
-    BreakerConfig, BreakerHandle,
-    circuit::{Circuit, Permit},
-};
+use crate::{BreakerConfig, BreakerHandle, circuit::Circuit, permit::Permit};
 
 impl BreakerConfig {
     /// Checks the settings, and makes a layer with a circuit for each origin.
@@ -185,8 +182,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let admission =
-            Circuit::admit(self.circuits.for_request(&request), RequestContext::of(&request));
+        let admission = Circuit::admit(self.circuits.for_request(&request), &request);
         if self.is_inner_ready
             && let Ok(permit) = admission
         {

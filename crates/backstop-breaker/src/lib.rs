@@ -26,14 +26,17 @@
 //!
 //! [`BreakerLayer::handle`] reads the circuits, and lets an operator open or reset them.
 
+mod call;
 mod circuit;
 mod config;
 mod handle;
 mod layer;
 mod machine;
-mod runs;
+mod outage;
+mod partitions;
+mod permit;
 
-pub use circuit::Permit;
 pub use config::BreakerConfig;
 pub use handle::{BreakerHandle, CircuitHandle, CircuitStats};
 pub use layer::{Breaker, BreakerBody, BreakerFuture, BreakerLayer};
+pub use permit::Permit;

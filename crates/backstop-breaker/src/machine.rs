@@ -1,19 +1,31 @@
 //! One circuit's rules. It is given the time, and keeps "open until" in the gate, where failover,
 //! probes and operators can see and change it.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use backstop_core::{Class, Error, ErrorKind, Gate, Reason, Verdict, state::FailureWindow, time};
+use backstop_core::{
+    Class, Error, ErrorKind, Gate, Reason, Verdict,
+    state::{FailureRuns, FailureWindow},
+    time,
+};
 use tokio::time::Instant;
 
-use crate::{BreakerConfig, config::Pauses, runs::Runs};
+use crate::{
+    BreakerConfig,
+    call::{Applicant, CallId, Outcome},
+    config::Pauses,
+    outage::{LAST_RESORT, Outage, YOUNG, YOUNG_PAUSE},
+};
 
-/// Most outages are over within this, so trials come often and requests may wait for them.
-const YOUNG: Duration = Duration::from_secs(10);
-const YOUNG_PAUSE: Duration = Duration::from_millis(900);
+/// Where there is evidence, a request with nowhere else to go waits this long for a trial to succeed
+/// even in an old outage. That is longer than the SDKs' own retries would have gone on.
+const HOLD: Duration = Duration::from_secs(3);
 
-/// With nowhere else to go, a trial is let through this often, unless the user has set the pauses.
-const LAST_RESORT: Duration = Duration::from_secs(5);
+/// Once an outage has lasted this long, that wait would save under one request in a hundred.
+const HOPELESS: Duration = Duration::from_secs(300);
+
+/// A request that has failed before leaves a trial to a fresh one for this long.
+const COURTESY: Duration = Duration::from_millis(250);
 
 /// A trial that has kept this many requests out no longer holds its slot, once it is old enough
 /// that they were not one burst.
@@ -24,33 +36,19 @@ const MIN_TRIAL: Duration = Duration::from_millis(250);
 /// who never read a body to its end would keep the circuit half open for good.
 const INCONCLUSIVE: u32 = 10;
 
+/// Of the requests that go through because they cannot wait, this many are followed as trials.
+const MAX_FOLLOWED: usize = 16;
+
 /// When to ask again while a trial is running.
 const TRIAL_WAIT: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
-    Success,
-    /// It began well, and the caller left.
-    Abandoned,
-    /// A response that is no success and no fault of the endpoint's.
-    Declined,
-    /// Says nothing of the endpoint.
-    Neutral,
-    Failure,
-    BadAccount,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct CallId {
-    pub(crate) number: u64,
-    pub(crate) is_trial: bool,
-}
 
 #[derive(Debug)]
 pub(crate) struct Machine {
     pub(crate) config: Arc<BreakerConfig>,
     gate: Gate,
-    runs: Runs,
+    runs: FailureRuns,
+    /// Whether the latest failure was known to concern the whole endpoint.
+    is_run_conclusive: bool,
     /// Empty unless there is a `failure_rate`.
     window: FailureWindow,
     outage: Option<Outage>,
@@ -61,53 +59,14 @@ pub(crate) struct Machine {
     pub(crate) openings: u64,
 }
 
-#[derive(Debug)]
-struct Outage {
-    reason: Reason,
-    began: Instant,
-    /// When it last opened or let a trial through.
-    last_tried: Instant,
-    pause: Duration,
-    /// The trials that hold a slot, oldest first.
-    trials: VecDeque<u64>,
-    passes: u32,
-    /// Counted in inconclusive trials.
-    credit: u32,
-}
-
-impl Outage {
-    fn new(reason: Reason, began: Instant, now: Instant, pause: Duration) -> Self {
-        Self {
-            reason,
-            began,
-            last_tried: now,
-            pause,
-            trials: VecDeque::new(),
-            passes: 0,
-            credit: 0,
-        }
-    }
-
-    /// When a request with nowhere else to go may make a trial, in a pause that lasts `until`.
-    fn last_resort_due(&self, until: Instant, config: &BreakerConfig) -> Instant {
-        match config.pauses(self.reason).are_defaults {
-            true => until.min(self.last_tried + LAST_RESORT),
-            false => until,
-        }
-    }
-
-    fn is_young(&self, now: Instant) -> bool {
-        self.reason == Reason::CircuitOpen && now < self.began + YOUNG
-    }
-}
-
 impl Machine {
     pub(crate) fn new(config: Arc<BreakerConfig>, gate: Gate) -> Self {
         Self {
             config,
             gate,
-            runs: Runs::default(),
+            runs: FailureRuns::default(),
             window: FailureWindow::default(),
+            is_run_conclusive: true,
             outage: None,
             epoch: 0,
             failures: 0,
@@ -133,27 +92,33 @@ impl Machine {
         self.runs.latest()
     }
 
-    /// Lets call `number` through, or refuses it. `is_new` is false for a request that has been
-    /// turned away or has failed before.
+    /// Lets call `number` through, or refuses it.
     pub(crate) fn admit(
         &mut self,
         number: u64,
-        is_new: bool,
-        is_last_resort: bool,
+        applicant: Applicant,
         now: Instant,
     ) -> Result<CallId, Error> {
-        let admission = self.decide(number, is_new, is_last_resort, now);
+        if let Some(evidence) = applicant.evidence {
+            self.credit_lasting_trials(evidence.proof_time, number, now);
+        }
+        let admission = self.decide(number, applicant, now);
         self.refused += u64::from(admission.is_err());
         admission
     }
 
-    fn decide(
-        &mut self,
-        number: u64,
-        is_new: bool,
-        is_last_resort: bool,
-        now: Instant,
-    ) -> Result<CallId, Error> {
+    /// Nobody waits for a long answer to end: a trial that outlives the failures is a success.
+    fn credit_lasting_trials(&mut self, proof_time: Duration, next: u64, now: Instant) {
+        while let Some(&(number, sent)) =
+            self.outage.as_ref().and_then(|outage| outage.trials.front())
+            && now - sent >= proof_time
+        {
+            self.record(CallId { number, is_trial: true }, Outcome::Success, next, now);
+        }
+    }
+
+    fn decide(&mut self, number: u64, applicant: Applicant, now: Instant) -> Result<CallId, Error> {
+        let Applicant { is_new, is_last_resort, evidence } = applicant;
         for (reason, kind) in
             [(Reason::Drained, ErrorKind::NoEndpoint), (Reason::ForcedOpen, ErrorKind::CircuitOpen)]
         {
@@ -165,16 +130,48 @@ impl Machine {
         let (Some(until), Some(outage)) = (until, &mut self.outage) else {
             return Ok(CallId { number, is_trial: false });
         };
-        let due = if is_last_resort { outage.last_resort_due(until, &self.config) } else { until };
+        let pauses = self.config.pauses(outage.reason);
+        let is_eager =
+            pauses.are_defaults && outage.reason == Reason::CircuitOpen && is_last_resort;
+        let eager = evidence.filter(|_| is_eager);
+        outage.last_needed = eager.map(|_| now).or(outage.last_needed);
+        let cannot_wait = eager.is_some_and(|eager| {
+            !eager.has_failed && (eager.distrusts_trials || eager.is_pressed())
+        });
+        if cannot_wait || evidence.is_some_and(|evidence| evidence.is_spared) {
+            if cannot_wait && outage.trials.len() < MAX_FOLLOWED {
+                outage.trials.push_back((number, now));
+            }
+            return Ok(CallId { number, is_trial: true });
+        }
+        let due = match is_last_resort {
+            true => outage.last_resort_due(until, &self.config, evidence.is_some()),
+            false => until,
+        };
+        let due =
+            if evidence.is_some_and(|evidence| evidence.has_failed) { due + COURTESY } else { due };
         if now < due {
-            return Err(refusal(outage.is_young(now) || !outage.trials.is_empty(), due - now));
+            let is_held = eager
+                .and_then(|eager| eager.arrived)
+                .is_some_and(|arrived| now < arrived + HOLD && now < outage.began + HOPELESS);
+            let is_worth_waiting = is_held || outage.is_young(now) || !outage.trials.is_empty();
+            // Other calls may close the circuit at any moment, so it waits for as long as it can.
+            let wait = match is_worth_waiting && eager.is_some_and(|eager| eager.is_pressed()) {
+                true => TRIAL_WAIT.min(due - now),
+                false => due - now,
+            };
+            return Err(refusal(is_worth_waiting, wait));
         }
         if now < until {
             self.gate.shut(outage.reason, now);
         }
         if outage.trials.len() >= self.config.trials as usize {
             let is_overtaken = outage.passes >= PASSES && now >= outage.last_tried + MIN_TRIAL;
-            let patience = LAST_RESORT.max(self.config.pauses(Reason::CircuitOpen).first);
+            let patience = if eager.is_some() {
+                YOUNG_PAUSE
+            } else {
+                LAST_RESORT.max(self.config.pauses(Reason::CircuitOpen).first)
+            };
             let is_stuck = is_last_resort && now >= time::after(outage.last_tried, patience);
             if !is_overtaken && !is_stuck {
                 outage.passes = outage.passes.saturating_add(is_new.into());
@@ -182,7 +179,7 @@ impl Machine {
             }
             outage.trials.pop_front();
         }
-        outage.trials.push_back(number);
+        outage.trials.push_back((number, now));
         (outage.last_tried, outage.passes) = (now, 0);
         tracing::debug!(endpoint = &**self.gate.name(), "letting a trial through");
         Ok(CallId { number, is_trial: true })
@@ -191,19 +188,24 @@ impl Machine {
     /// Whether no pause of its own would keep out a request that has nowhere else to go.
     pub(crate) fn takes_last_resort(&mut self, now: Instant) -> bool {
         let pause = self.follow_gate(now).zip(self.outage.as_ref());
-        pause.is_none_or(|(until, outage)| outage.last_resort_due(until, &self.config) <= now)
+        pause.is_none_or(|(until, outage)| {
+            outage.last_resort_due(until, &self.config, self.gate.evidence().is_gathered()) <= now
+        })
     }
 
     /// Frees a trial's slot.
     pub(crate) fn release(&mut self, call: CallId) {
         if let Some(outage) = &mut self.outage {
-            outage.trials.retain(|&trial| trial != call.number);
+            outage.trials.retain(|&(trial, _)| trial != call.number);
         }
     }
 
     /// `next` is the number of the next call.
     pub(crate) fn record(&mut self, call: CallId, outcome: Outcome, next: u64, now: Instant) {
-        self.failures += u64::from(matches!(outcome, Outcome::Failure | Outcome::BadAccount));
+        self.failures += u64::from(matches!(
+            outcome,
+            Outcome::Failure | Outcome::Inconclusive | Outcome::BadAccount
+        ));
         self.follow_gate(now);
         self.release(call);
         if call.number < self.epoch
@@ -215,12 +217,24 @@ impl Machine {
         match (outcome, &mut self.outage) {
             (Outcome::BadAccount, _) => self.open(Reason::Parked, next, now),
             (Outcome::Failure, Some(_)) => self.open(Reason::CircuitOpen, next, now),
+            // The other trials may yet close the circuit.
+            (Outcome::Inconclusive, Some(outage)) => {
+                let (epoch, credit, trials) = (self.epoch, outage.credit, outage.trials.clone());
+                self.open(Reason::CircuitOpen, next, now);
+                self.epoch = epoch;
+                if let Some(outage) = &mut self.outage {
+                    (outage.credit, outage.trials) = (credit, trials);
+                }
+            }
             (Outcome::Neutral, Some(_)) => {}
             (Outcome::Success | Outcome::Abandoned | Outcome::Declined, Some(outage)) => {
                 outage.credit += if outcome == Outcome::Success { INCONCLUSIVE } else { 1 };
                 if outage.credit / INCONCLUSIVE >= self.config.success_threshold {
                     tracing::info!(endpoint = &**self.gate.name(), "the circuit closed");
                     self.reset(next);
+                } else if self.gate.evidence().is_gathered() && outcome != Outcome::Declined {
+                    // It may have gone through during a pause, which has no point now.
+                    self.gate.shut(outage.reason, now);
                 }
             }
             (Outcome::Success, None) => {
@@ -229,10 +243,18 @@ impl Machine {
             }
             // It stays a gap, so failures on either side of it are not in a row.
             (Outcome::Abandoned, None) => _ = self.note_rate(false),
-            (Outcome::Failure | Outcome::Declined | Outcome::Neutral, None) => {
-                let failed = outcome == Outcome::Failure;
+            (
+                Outcome::Failure | Outcome::Inconclusive | Outcome::Declined | Outcome::Neutral,
+                None,
+            ) => {
+                let failed = matches!(outcome, Outcome::Failure | Outcome::Inconclusive);
                 let in_a_row = self.runs.add(call.number, failed);
-                if failed && self.note_rate(true) || in_a_row >= self.config.failure_threshold {
+                if failed {
+                    self.is_run_conclusive = outcome == Outcome::Failure;
+                }
+                if failed && self.note_rate(true)
+                    || self.is_run_conclusive && in_a_row >= self.config.failure_threshold
+                {
                     self.open(Reason::CircuitOpen, next, now);
                 }
             }
@@ -252,12 +274,20 @@ impl Machine {
         self.window.failures() as f64 / f64::from(self.config.rate_window) >= rate
     }
 
-    fn open(&mut self, reason: Reason, next: u64, now: Instant) {
+    pub(crate) fn is_closed(&self) -> bool {
+        self.outage.is_none()
+    }
+
+    pub(crate) fn open(&mut self, reason: Reason, next: u64, now: Instant) {
         let Pauses { first, most, are_defaults } = self.config.pauses(reason);
         let before = self.outage.take();
         let mut outage =
             Outage::new(reason, before.as_ref().map_or(now, |before| before.began), now, first);
-        let most = if are_defaults && outage.is_young(now) { YOUNG_PAUSE } else { most };
+        outage.last_needed = before.as_ref().and_then(|before| before.last_needed);
+        let is_needed =
+            reason == Reason::CircuitOpen && outage.last_needed.is_some_and(|at| now < at + YOUNG);
+        let most =
+            if are_defaults && (is_needed || outage.is_young(now)) { YOUNG_PAUSE } else { most };
         if let Some(before) = before.as_ref().filter(|before| before.reason == reason) {
             outage.pause = time::doubled(before.pause, 1, most).max(first);
         }

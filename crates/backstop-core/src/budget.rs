@@ -62,6 +62,13 @@ impl Budget {
         });
     }
 
+    /// Gives back what a request has paid for its resends, since they have cured its failure.
+    pub fn refund(&self, resends: u32) {
+        let _never_fails = self.balance.fetch_update(Relaxed, Relaxed, |balance| {
+            Some(self.ceiling.min(balance + u64::from(resends) * RESEND))
+        });
+    }
+
     /// Pays for one resend, if the balance allows.
     #[must_use]
     pub fn withdraw(&self) -> bool {

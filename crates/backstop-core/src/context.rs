@@ -74,6 +74,10 @@ pub struct RequestContext {
     pub placement: Option<Placement>,
     /// Set if the body is read while it is sent.
     pub upload: Option<UploadProgress>,
+    /// When the outermost deadline layer got the request.
+    pub arrived: Option<Instant>,
+    /// Set by the timeout layer, so that a stack further inside is known to be part of the call.
+    pub is_attempt: bool,
 }
 
 /// Where failover has sent an attempt.
@@ -96,6 +100,8 @@ impl RequestContext {
             ledger: None,
             placement: None,
             upload: None,
+            arrived: None,
+            is_attempt: false,
         };
         request.extensions().get().unwrap_or(&EMPTY)
     }

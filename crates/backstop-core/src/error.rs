@@ -3,7 +3,7 @@ use std::{any::Any, borrow::Cow, error::Error as StdError, fmt, time::Duration};
 use bytes::Bytes;
 use http::{Response, StatusCode};
 
-use crate::{Class, Ledger, Verdict, transport};
+use crate::{Class, Ledger, Verdict, evidence::Suspicion, transport};
 
 /// Any error, boxed.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -99,6 +99,7 @@ struct Detail {
     source: Option<BoxError>,
     response: Option<Response<Bytes>>,
     ledger: Option<Ledger>,
+    suspicion: Option<Suspicion>,
 }
 
 impl Error {
@@ -205,6 +206,20 @@ impl Error {
 
     pub(crate) fn set_verdict(&mut self, verdict: Verdict) {
         self.verdict = verdict;
+    }
+
+    pub(crate) fn suspicion(&mut self) -> &mut Option<Suspicion> {
+        &mut self.detail_mut().suspicion
+    }
+
+    /// Whether it comes from a call that an inner service made for itself, such as for a token.
+    pub fn is_from_other_call(&self) -> bool {
+        let chain =
+            std::iter::successors(Some(self as &(dyn StdError + 'static)), |&error| error.source());
+        let mut ledgers = chain
+            .take(transport::MAX_DEPTH)
+            .filter_map(|error| error.downcast_ref::<Self>()?.ledger());
+        ledgers.any(|ledger| !ledger.is_inside_attempt)
     }
 
     pub(crate) fn take_ledger(&mut self) -> Option<Ledger> {

@@ -33,6 +33,11 @@ impl Deadline {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight(pub u64);
 
+/// The most output that a request asks for, in any unit. Requests that ask for far more than others
+/// are timed apart from them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AnswerSize(pub u64);
+
 /// Separates calls whose times to first output cannot be compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -57,7 +62,7 @@ impl CallKind {
     }
 }
 
-/// The part of an endpoint that a rate limit applies to, such as one model.
+/// A part of an endpoint, such as one model, that has rate limits and failures of its own.
 ///
 /// It is a hash that is the same in every process, so it can be shared and reveals nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -3,7 +3,11 @@ use std::{fmt, sync::Arc, time::Duration};
 use http::{Response, StatusCode};
 use tokio::time::Instant;
 
-use crate::{Class, Error, ErrorKind, Verdict, time::after};
+use crate::{
+    Class, Error, ErrorKind, Verdict,
+    evidence::{FailureKind, Suspicion},
+    time::after,
+};
 
 /// Whether to send a request again: the verdict to resend it by, or why not.
 pub type Outlook = Result<Verdict, Stop>;
@@ -20,6 +24,8 @@ pub struct Ledger {
     pub(crate) outlook: Option<Outlook>,
     /// Where failover is sending the request that carries this ledger.
     pub(crate) destination: Option<Arc<str>>,
+    /// Whether the request was itself an attempt of an outer stack.
+    pub(crate) is_inside_attempt: bool,
 }
 
 /// Why a failed request was not sent again.
@@ -36,6 +42,8 @@ pub enum Stop {
     NotReplayable,
     /// The body was not kept, since it is over the cap or of a type that cannot be recorded.
     BodyNotKept,
+    /// The request fails wherever it goes, while others are served.
+    FailsEverywhere,
     /// The wait would outlast the deadline or `max_wait`.
     WaitTooLong,
 }
@@ -53,6 +61,7 @@ impl fmt::Display for Stop {
             Self::BodyNotKept => {
                 "not replayable, since its body is over `max_resend_body`, or is a stream that is no `RequestBody`"
             }
+            Self::FailsEverywhere => "it fails each time, while other requests are served",
             Self::WaitTooLong => "the wait would be too long",
         })
     }
@@ -92,6 +101,21 @@ impl Ledger {
         })
     }
 
+    /// Whether the request seems to make servers fail, so that to send it again would be in vain.
+    pub fn is_poison(&self) -> bool {
+        self.attempts.iter().all(|attempt| attempt.failure() == Some(FailureKind::Crash))
+            && self.suspicions().next().is_some_and(Suspicion::is_poison)
+    }
+
+    /// Whether the request has failed as others lately have through their own fault.
+    pub fn may_be_poison(&self) -> bool {
+        self.suspicions().any(Suspicion::resembles_poison)
+    }
+
+    pub(crate) fn suspicions(&self) -> impl Iterator<Item = &Suspicion> {
+        self.attempts.iter().filter_map(|attempt| attempt.suspicion.as_ref())
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.attempts.is_empty() && self.skipped.is_empty()
     }
@@ -117,6 +141,7 @@ pub struct Attempt {
     error: Option<ErrorKind>,
     elapsed: Duration,
     ended: Instant,
+    pub(crate) suspicion: Option<Suspicion>,
 }
 
 impl Attempt {
@@ -133,6 +158,7 @@ impl Attempt {
             error: result.err().map(Error::kind),
             elapsed: ended.saturating_duration_since(started),
             ended,
+            suspicion: None,
         }
     }
 
@@ -156,9 +182,22 @@ impl Attempt {
         self.error
     }
 
+    pub(crate) fn may_be_requests_fault(&self) -> bool {
+        self.suspicion.is_some() || self.failure().is_some_and(FailureKind::may_be_requests_fault)
+    }
+
+    fn failure(&self) -> Option<FailureKind> {
+        FailureKind::of(self.verdict, self.status, self.error)
+    }
+
     /// How long the attempt took.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
+    }
+
+    /// When it ended.
+    pub fn ended(&self) -> Instant {
+        self.ended
     }
 
     /// When the wait that came with the result ends.

@@ -24,6 +24,7 @@ pub mod config;
 pub mod context;
 pub mod counter;
 pub mod credentials;
+pub mod evidence;
 pub mod headers;
 pub mod observe;
 pub mod origin;
@@ -53,7 +54,7 @@ pub use config::ConfigError;
 pub use context::RequestContext;
 pub use error::{BoxError, Error, ErrorKind};
 pub use extensions::{
-    CallKind, Deadline, Partition, Replayable, SERVED_BY, Upload, Weight, served_by,
+    AnswerSize, CallKind, Deadline, Partition, Replayable, SERVED_BY, Upload, Weight, served_by,
 };
 pub use gate::{Availability, Change, CircuitState, Doubt, Gate, Gates, Reason};
 pub use ledger::{Attempt, Ledger, Stop};

@@ -11,7 +11,7 @@ use http::{Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use crate::{BoxError, Error, ErrorKind, Progress, ResponseBody, Verdict};
+use crate::{BoxError, Error, ErrorKind, Progress, ResponseBody, Verdict, evidence::Suspicion};
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,20 @@ pub trait Observer: Sized {
     fn output(&mut self) {}
 
     /// The call is about to [`end`](Self::end) with this failed status or error.
-    fn failure(&mut self, _what: Result<StatusCode, &Error>) {}
+    /// A suspicion that it returns goes with the result.
+    fn failure(
+        &mut self,
+        _what: Result<StatusCode, &Error>,
+        _verdict: Verdict,
+    ) -> Option<Suspicion> {
+        None
+    }
+
+    /// The body's reader is waiting for the server, and will be polled again when `cx` is woken.
+    fn waiting(&mut self, _progress: Option<&Progress>, _cx: &mut Context<'_>) {}
+
+    /// A frame of the body has come, which `progress` may show to be only a keep-alive.
+    fn frame(&mut self, _progress: Option<&Progress>) {}
 
     /// The call is over.
     fn end(self, end: End);
@@ -50,11 +63,14 @@ impl<O: Observer> EndGuard<O> {
     }
 
     #[inline]
-    fn head<B: Body>(&mut self, response: &Response<B>) -> Option<Progress> {
+    fn head<B: Body>(&mut self, response: &mut Response<B>) -> Option<Progress> {
         let observer = self.0.as_mut()?;
         if !Verdict::is_success(response) {
-            observer.failure(Ok(response.status()));
-            self.end(End::Failure(Verdict::of(Ok(response)), None));
+            let verdict = Verdict::of(Ok(response));
+            if let Some(suspicion) = observer.failure(Ok(response.status()), verdict) {
+                response.extensions_mut().insert(suspicion);
+            }
+            self.end(End::Failure(verdict, None));
             return None;
         }
         observer.output();
@@ -65,9 +81,11 @@ impl<O: Observer> EndGuard<O> {
     }
 
     #[cold]
-    fn fail(&mut self, error: Error) -> Error {
-        if let Some(observer) = &mut self.0 {
-            observer.failure(Err(&error));
+    fn fail(&mut self, mut error: Error) -> Error {
+        if let Some(suspicion) =
+            self.0.as_mut().and_then(|observer| observer.failure(Err(&error), error.verdict()))
+        {
+            *error.suspicion() = Some(suspicion);
         }
         self.end(End::Failure(error.verdict(), Some(error.kind())));
         error
@@ -118,8 +136,8 @@ where
         let this = self.project();
         let watch = this.watch;
         match this.future.poll(cx) {
-            Poll::Ready(Ok(response)) => {
-                let progress = watch.head(&response);
+            Poll::Ready(Ok(mut response)) => {
+                let progress = watch.head(&mut response);
                 let watch = EndGuard(watch.0.take());
                 Poll::Ready(Ok(response.map(|inner| ObservedBody { inner, progress, watch })))
             }
@@ -148,7 +166,14 @@ impl<B: ResponseBody, O: Observer> Body for ObservedBody<B, O> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        Poll::Ready(match ready!(Pin::new(&mut self.inner).poll_frame(cx)) {
+        let Self { inner, progress, watch } = &mut *self;
+        let polled = Pin::new(inner).poll_frame(cx);
+        match (&mut watch.0, polled.is_ready()) {
+            (Some(observer), true) => observer.frame(progress.as_ref()),
+            (Some(observer), false) => observer.waiting(progress.as_ref(), cx),
+            (None, _) => {}
+        }
+        Poll::Ready(match ready!(polled) {
             Some(Ok(frame)) => {
                 // Readers need not poll again once the body says that it has ended.
                 if self.watch.0.is_some() && self.inner.is_end_stream() {

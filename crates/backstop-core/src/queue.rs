@@ -52,6 +52,9 @@ struct WaitList {
     bytes: u64,
     forecast: Option<Forecast>,
     swept: Option<Instant>,
+    /// The ticket of the one whose turn it is.
+    first: u64,
+    serves_newest: bool,
 }
 
 #[derive(Debug)]
@@ -97,7 +100,7 @@ impl WaitList {
     }
 
     fn ring_first(&self) {
-        if let Some((_, first)) = self.waiters.first_key_value() {
+        if let Some(first) = self.waiters.get(&self.first) {
             first.bell.notify_one();
         }
     }
@@ -162,6 +165,14 @@ impl Queue {
         !self.is_empty() && self.0.state.lock().lines.contains_key(&line)
     }
 
+    /// Notes that a caller has left this line. It is too long for them, so until it is empty the
+    /// newest request goes next: that one has the most time left to use its turn.
+    pub fn note_departure(&self, line: u64) {
+        if let Some(line) = self.0.state.lock().lines.get_mut(&line) {
+            line.serves_newest = true;
+        }
+    }
+
     /// Joins a line and waits to be its first.
     ///
     /// Fails if the queue is full, or as soon as it is clear that the turn will not come before
@@ -192,7 +203,10 @@ impl Queue {
         state.next_ticket += 1;
         state.bytes += bytes;
         self.0.requests.fetch_add(1, Relaxed);
-        let line = state.lines.entry(key).or_default();
+        let line = state
+            .lines
+            .entry(key)
+            .or_insert_with(|| WaitList { first: ticket, ..WaitList::default() });
         line.bytes += bytes;
         line.waiters
             .insert(ticket, Waiter { bytes, give_up, is_hopeless: false, bell: bell.clone() });
@@ -212,6 +226,11 @@ pub struct QueueSlot {
 }
 
 impl QueueSlot {
+    /// The line that it is in.
+    pub fn line(&self) -> u64 {
+        self.key
+    }
+
     /// Sits out a refusal's wait, or less if a gate changes. Returns `false`, at once, if the wait
     /// is too long.
     pub async fn pause(&self, kind: ErrorKind, wait: Duration) -> bool {
@@ -239,7 +258,7 @@ impl QueueSlot {
     fn is_first(&self) -> Result<bool, Error> {
         let state = self.lines.state.lock();
         let line = &state.lines[&self.key];
-        let is_first = line.waiters.keys().next() == Some(&self.ticket);
+        let is_first = line.first == self.ticket;
         let is_hopeless = !is_first && line.waiters[&self.ticket].is_hopeless;
         if is_hopeless || self.give_up <= Instant::now() {
             Err(line.refusal())
@@ -257,8 +276,12 @@ impl Drop for QueueSlot {
         let Some(line) = state.lines.get_mut(&self.key) else { return };
         line.waiters.remove(&self.ticket);
         line.bytes -= self.bytes;
-        match line.waiters.keys().next() {
-            Some(&first) if first > self.ticket => line.ring_first(),
+        let mut tickets = line.waiters.keys();
+        match if line.serves_newest { tickets.next_back() } else { tickets.next() } {
+            Some(&next) if line.first == self.ticket => {
+                line.first = next;
+                line.ring_first();
+            }
             Some(_) => {}
             None => drop(state.lines.remove(&self.key)),
         }

@@ -7,7 +7,7 @@ use std::{error::Error as StdError, io, iter};
 use crate::{BoxError, Class, Error, ErrorKind};
 
 /// Bounds the walk, since nothing stops a chain of sources from being a cycle.
-const MAX_DEPTH: usize = 32;
+pub(crate) const MAX_DEPTH: usize = 32;
 
 /// How the errors begin that prove that no server had the request.
 const NEVER_ARRIVED: [&str; 4] = [
@@ -25,6 +25,9 @@ const MISUSE: [&str; 3] =
 
 /// What tower's `LoadShed` says of a request that it has not passed on.
 const LOAD_SHED: &str = "service overloaded";
+
+/// How the errors begin with which tower's `Buffer` says that its own task has ended.
+const LOCAL: [&str; 2] = ["buffer's worker closed", "buffered service failed"];
 
 type Cause<'a> = &'a (dyn StdError + 'static);
 
@@ -45,6 +48,8 @@ fn recognise(error: Cause<'_>) -> Option<Error> {
         Some(Error::new(ErrorKind::Connect, Class::Transient))
     } else if text == LOAD_SHED {
         Some(Error::new(ErrorKind::QueueFull, Class::Unsuitable))
+    } else if begins(&LOCAL) {
+        Some(Error::new(ErrorKind::Transport, Class::Unsuitable))
     } else if begins(&MISUSE) {
         Some(Error::bad_request("the client rejected its URI, method, version or body"))
     } else {

@@ -8,7 +8,7 @@ use std::{
 
 use backstop_core::{
     Attempt, Availability, Class, Error, ErrorKind, Gate, Partition, Reason, Route, Stop, Verdict,
-    attempts::Outlook,
+    attempts::Outlook, evidence::CallFacts,
 };
 use tokio::time::Instant;
 
@@ -20,6 +20,12 @@ use crate::{
 /// A request does not spend its last attempt on a half-open trial until others have had this long.
 const COURTESY: Duration = Duration::from_millis(500);
 
+/// Once this many requests have failed in a row, a resend waits for some call to succeed, and
+/// looks that often. It waits until as long after its first failure as the SDKs' retries would last.
+const RUN: u32 = 3;
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
+const BLIP: Duration = Duration::from_millis(1500);
+
 #[derive(Clone, Debug, Default)]
 struct EndpointState {
     tries: u32,
@@ -27,6 +33,7 @@ struct EndpointState {
     may_have_processed: bool,
     /// The end of a wait that the endpoint stated to this request.
     told: Option<Instant>,
+    first_failed: Option<Instant>,
     /// It has the request now, or is being readied for it.
     is_busy: bool,
     /// Its service has failed in `poll_ready`, and must not be polled again.
@@ -47,18 +54,26 @@ impl EndpointState {
 pub(crate) struct EndpointAttempts {
     pool: Arc<Pool>,
     route: Option<Route>,
+    facts: CallFacts,
     each: Vec<EndpointState>,
     /// How many of the ledger's attempts have been noted.
     seen: usize,
     untried: u32,
     /// How many endpoints, in order, have had their turn as a last resort.
     last_resorts: usize,
-    /// On a request's last attempt: the latest that it can wait for others to make the trial.
-    pub(crate) leaves_trials_until: Option<Instant>,
+    /// The latest that the request can wait.
+    give_up: Instant,
+    /// Whether it is down to its last attempt, and so leaves trials to others.
+    pub(crate) leaves_trials: bool,
 }
 
 impl EndpointAttempts {
-    pub(crate) fn new(pool: Arc<Pool>, route: Option<Route>) -> Self {
+    pub(crate) fn new(
+        pool: Arc<Pool>,
+        route: Option<Route>,
+        facts: CallFacts,
+        give_up: Instant,
+    ) -> Self {
         let is_barred = |name: &str| route.as_ref().is_some_and(|route| !route.allows(name));
         let each = pool.members.iter().map(|member| EndpointState {
             is_ruled_out: is_barred(member.gate.name()),
@@ -66,7 +81,17 @@ impl EndpointAttempts {
         });
         let each: Vec<_> = each.collect();
         let untried = each.iter().filter(|state| state.is_untried()).count() as u32;
-        Self { each, pool, route, seen: 0, untried, last_resorts: 0, leaves_trials_until: None }
+        Self {
+            each,
+            pool,
+            route,
+            facts,
+            seen: 0,
+            untried,
+            last_resorts: 0,
+            give_up,
+            leaves_trials: false,
+        }
     }
 
     /// Keeps the count of untried endpoints, which every attempt reads, in step with a change.
@@ -87,6 +112,7 @@ impl EndpointAttempts {
                 state.tries += 1;
                 state.is_ruled_out |= !attempt.verdict().class().retry_here();
                 state.may_have_processed |= attempt.may_have_been_processed();
+                state.first_failed.get_or_insert(attempt.ended());
                 state.told = state.told.max(attempt.wait_ends());
             });
             if attempt.verdict().class() == Class::Unsuitable {
@@ -155,7 +181,8 @@ impl EndpointAttempts {
     /// Requests that could go to the same endpoints, on the same terms, share a line.
     pub(crate) fn line(&self, partition: Partition, now: Instant) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (partition, self.leaves_trials_until.is_some()).hash(&mut hasher);
+        (partition, self.facts.workload().partition(), self.seen > 0, self.leaves_trials)
+            .hash(&mut hasher);
         for state in &self.each {
             (state.is_ruled_out, state.told.is_some_and(|told| now < told)).hash(&mut hasher);
         }
@@ -172,7 +199,7 @@ impl EndpointAttempts {
         let most =
             if allows_repeat { self.each.iter().map(|state| state.tries).max()? } else { 0 };
         (0..=most).find_map(|tries| {
-            self.pool.pick(self.route.as_ref(), tolerance, |index| {
+            self.pool.pick(self.route.as_ref(), &self.facts, tolerance, |index| {
                 let state = &self.each[index];
                 state.tries == tries
                     && state.is_free()
@@ -207,14 +234,21 @@ impl EndpointAttempts {
 
     /// Whether some endpoint is worth another attempt, and after what wait.
     pub(crate) fn outlook(&self, now: Instant) -> Outlook {
-        let waits = self.remaining().filter_map(|index| match self.obstacle(index, now) {
-            None => Some(None),
-            Some(refusal) => refusal.is_worth_waiting.then(|| refusal.wait(now)),
-        });
-        // `None`, which is no wait at all, is the least.
-        let wait = waits.min().ok_or(Stop::NotRetryable)?;
-        let class = if wait.is_some() { Class::Throttled } else { Class::Transient };
-        Ok(Verdict::new(class).with_wait(wait))
+        let obstacles = self.remaining().map(|index| self.obstacle(index, now));
+        let obstacles =
+            obstacles.filter(|obstacle| obstacle.is_none_or(|refusal| refusal.is_worth_waiting));
+        // `None`, which is no obstacle at all, is the least.
+        let soonest = obstacles.min_by_key(|obstacle| obstacle.map(|refusal| refusal.until));
+        Ok(match soonest.ok_or(Stop::NotRetryable)? {
+            None => Class::Transient.into(),
+            // The request will wait here, where it hears at once if the circuit closes.
+            Some(refusal) if refusal.kind == ErrorKind::CircuitOpen => {
+                let is_open = |index| self.gate(index).shut_until(Reason::CircuitOpen).is_some();
+                if self.remaining().all(is_open) { Class::Throttled } else { Class::Transient }
+                    .into()
+            }
+            Some(refusal) => Verdict::new(Class::Throttled).with_wait(refusal.wait(now)),
+        })
     }
 
     /// The endpoints that the request never reached, and why.
@@ -235,11 +269,30 @@ impl EndpointAttempts {
         if let Some(told) = self.each[index].told.filter(|&told| now < told) {
             return Some(Refusal::worth_waiting(ErrorKind::CoolingDown, told));
         }
-        let latest = self.leaves_trials_until?;
-        let trial = self.gate(index).shut_until(Reason::CircuitOpen)?;
-        let our_turn = trial + COURTESY;
-        (trial <= now + SOON && now < our_turn && our_turn < latest)
-            .then(|| Refusal::worth_waiting(ErrorKind::CircuitOpen, our_turn))
+        let our_turn = self.end_of_blip(index, now).or_else(|| self.end_of_courtesy(index, now))?;
+        Some(Refusal::worth_waiting(ErrorKind::CircuitOpen, our_turn))
+    }
+
+    /// Quick resends into a run of failures would spend the request's attempts before it is over.
+    fn end_of_blip(&self, index: usize, now: Instant) -> Option<Instant> {
+        let failed = self.each[index].first_failed?;
+        let end = failed + BLIP.min(self.give_up.saturating_duration_since(failed) / 2);
+        let evidence = self.gate(index).evidence();
+        (now < end && evidence.failures_in_a_row(self.facts.workload()) >= RUN)
+            .then(|| end.min(now + LOOK_AGAIN))
+    }
+
+    fn end_of_courtesy(&self, index: usize, now: Instant) -> Option<Instant> {
+        let trial =
+            self.gate(index).shut_until(Reason::CircuitOpen).filter(|_| self.leaves_trials)?;
+        let end = trial + COURTESY;
+        (trial <= now + SOON && now < end && end < self.give_up).then_some(end)
+    }
+
+    /// How long the request's answer may take, at the first endpoint that is left to it.
+    pub(crate) fn answer_time(&self) -> Duration {
+        let first = self.remaining().next().map(|index| self.gate(index).evidence());
+        first.map_or(Duration::ZERO, |evidence| evidence.answer_time(self.facts.workload()))
     }
 
     /// Why the endpoint will not take the request now, if that is known.

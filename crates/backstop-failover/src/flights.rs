@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use backstop_core::{CallKind, attempts::AttemptStart, queue::QueueSlot, time};
+use backstop_core::{attempts::AttemptStart, evidence::Workload, queue::QueueSlot, time};
 use tokio::time::{Instant, timeout_at};
 
 use crate::pool::Pool;
@@ -34,14 +34,14 @@ pub(crate) enum Event<T> {
 
 pub(crate) struct Flights<F> {
     pub(crate) all: Vec<Flight<F>>,
-    pub(crate) kind: CallKind,
+    pub(crate) workload: Workload,
     pub(crate) is_harmless: bool,
 }
 
 impl<F> Flight<F> {
     /// As in the health layer, patience that has grown since the call left applies too.
-    fn overdue_at(&self, pool: &Pool, kind: CallKind) -> Option<Instant> {
-        let patience = self.patience?.max(pool.members[self.index].gate.patience(kind)?);
+    fn overdue_at(&self, pool: &Pool, workload: Workload) -> Option<Instant> {
+        let patience = self.patience?.max(pool.patience(self.index, workload)?);
         Some(time::after(self.sent.started(), patience))
     }
 }
@@ -54,7 +54,8 @@ impl<F: Future> Flights<F> {
         place: &mut Option<QueueSlot>,
     ) -> Event<F::Output> {
         loop {
-            let due = self.all.iter().filter_map(|flight| flight.overdue_at(pool, self.kind)).min();
+            let due =
+                self.all.iter().filter_map(|flight| flight.overdue_at(pool, self.workload)).min();
             let landing = poll_fn(|cx| {
                 let landed = self.poll_landing(cx);
                 place.take_if(|_| landed.is_pending());
@@ -67,11 +68,11 @@ impl<F: Future> Flights<F> {
             if let Ok(event) = landed {
                 return event;
             }
-            let (kind, now) = (self.kind, Instant::now());
+            let (workload, now) = (self.workload, Instant::now());
             if let Some(flight) = self
                 .all
                 .iter_mut()
-                .find(|flight| flight.overdue_at(pool, kind).is_some_and(|at| at <= now))
+                .find(|flight| flight.overdue_at(pool, workload).is_some_and(|at| at <= now))
             {
                 flight.patience = None;
                 return Event::Overdue;

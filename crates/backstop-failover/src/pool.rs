@@ -1,10 +1,13 @@
 //! The endpoints of one failover, and the order in which to try them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use backstop_core::{
-    Availability, Budget, CallKind, Error, RequestContext, Route, attempts::DEFAULT_ATTEMPTS,
-    context::Placement, queue::Queue,
+    Availability, Budget, Doubt, Error, RequestContext, Route,
+    attempts::DEFAULT_ATTEMPTS,
+    context::Placement,
+    evidence::{Advice, CallFacts, Phase, Workload},
+    queue::Queue,
 };
 use http::{Request, Uri};
 use tokio::time::Instant;
@@ -20,7 +23,7 @@ use crate::{
 /// Drawing again spreads an unavailable member's share over the rest of its group.
 const DRAWS: usize = 4;
 
-/// How many endpoints are asked for a patience to lend.
+/// How many endpoints are asked how long a workload takes.
 const LENDERS: usize = 8;
 
 #[derive(Debug)]
@@ -46,6 +49,14 @@ struct Group {
 pub(crate) struct Pick {
     pub(crate) index: usize,
     pub(crate) in_flight_call: Option<InFlightCall>,
+}
+
+/// How an endpoint stands for one request.
+enum Standing {
+    Fit,
+    Canary(InFlightCall),
+    Degraded(f32),
+    Unfit,
 }
 
 /// Where one attempt comes among a request's.
@@ -150,6 +161,7 @@ impl Pool {
     pub(crate) fn pick(
         &self,
         route: Option<&Route>,
+        facts: &CallFacts,
         tolerance: Tolerance,
         is_eligible: impl Fn(usize) -> bool,
     ) -> Option<Pick> {
@@ -159,26 +171,17 @@ impl Pool {
             if !is_eligible(index) || route.is_some_and(|route| !route.allows(member.gate.name())) {
                 return None;
             }
-            let will_do = match tolerance {
-                Tolerance::Untroubled => member.gate.is_untroubled(),
-                _ if member.gate.is_ready() => true,
-                _ => match member.gate.availability() {
-                    Availability::Ready | Availability::OnTrial { .. } => true,
-                    Availability::Shut { .. } => false,
-                    Availability::Degraded { severity, .. } => {
-                        if tolerance == Tolerance::Canaries
-                            && let Some(canary) = member.canary(Instant::now())
-                        {
-                            return Some(Pick { index, in_flight_call: Some(canary) });
-                        }
-                        if fallback.is_none_or(|(least, _)| severity < least) {
-                            fallback = Some((severity, index));
-                        }
-                        false
+            match self.assess(member, facts, tolerance) {
+                Standing::Fit => Some(self.take(index)),
+                Standing::Canary(call) => Some(Pick { index, in_flight_call: Some(call) }),
+                Standing::Degraded(severity) => {
+                    if fallback.is_none_or(|(least, _)| severity < least) {
+                        fallback = Some((severity, index));
                     }
-                },
-            };
-            will_do.then(|| self.take(index))
+                    None
+                }
+                Standing::Unfit => None,
+            }
         };
         let preferred = route.and_then(|route| {
             route.preferred().filter_map(|name| self.index_of(name)).find_map(&mut consider)
@@ -192,7 +195,55 @@ impl Pool {
                     .find_map(&mut consider),
             })
         });
+        if let Some(pick) = chosen.as_ref().filter(|_| tolerance == Tolerance::Canaries) {
+            self.excuse_a_backup(pick.index, route);
+        }
         chosen.or_else(|| fallback.map(|(_, index)| self.take(index)))
+    }
+
+    #[inline]
+    fn assess(&self, member: &Arc<Member>, facts: &CallFacts, tolerance: Tolerance) -> Standing {
+        let (gate, is_first_attempt) = (&member.gate, tolerance == Tolerance::Canaries);
+        let evidence = gate.evidence();
+        match gate.availability() {
+            _ if tolerance == Tolerance::Untroubled && !gate.is_untroubled() => {
+                return Standing::Unfit;
+            }
+            Availability::Shut { reason, .. } if !evidence.spares(facts, reason, false) => {
+                return Standing::Unfit;
+            }
+            Availability::Shut { .. } | Availability::OnTrial { .. } => return Standing::Fit,
+            // The evidence knows which partitions its own doubt is about.
+            Availability::Degraded { doubt: Doubt::Calls, .. } if evidence.is_gathered() => {}
+            Availability::Degraded { severity, .. } => {
+                let canary = is_first_attempt.then(|| member.canary(Instant::now())).flatten();
+                return canary.map_or(Standing::Degraded(severity), Standing::Canary);
+            }
+            Availability::Ready => {}
+        }
+        let siblings = self.members.iter().take(LENDERS).map(|sibling| &sibling.gate);
+        match evidence.advise(facts.workload(), is_first_attempt, siblings) {
+            None | Some(Advice::Ready) => Standing::Fit,
+            Some(Advice::Canary(_)) if is_first_attempt => Standing::Fit,
+            Some(_) if tolerance == Tolerance::Untroubled => Standing::Unfit,
+            Some(Advice::Canary(severity) | Advice::Avoid(severity)) => {
+                Standing::Degraded(severity)
+            }
+        }
+    }
+
+    /// Looks at one endpoint for each request, so that a large pool costs no more.
+    #[inline]
+    fn excuse_a_backup(&self, chosen: usize, route: Option<&Route>) {
+        let other = fastrand::usize(..self.members.len());
+        let gate = &self.members[other].gate;
+        if gate.evidence().may_have_failures()
+            && route.is_none_or(|route| route.allows(gate.name()))
+            && self.is_backup(other, route)
+            && !self.is_backup(chosen, route)
+        {
+            gate.evidence().note_unneeded();
+        }
     }
 
     #[inline]
@@ -212,15 +263,21 @@ impl Pool {
         if loads.is_none_or(|(a, b)| a.beats(b)) { a } else { b }
     }
 
-    /// A backup that has had no traffic has no idea of what is overdue, so it borrows one.
-    pub(crate) fn lend_patience(&self, index: usize, kind: CallKind) {
+    /// How long an attempt may go without output before it is hedged. An endpoint that has no
+    /// idea of that goes by the others.
+    pub(crate) fn patience(&self, index: usize, workload: Workload) -> Option<Duration> {
         let gate = &self.members[index].gate;
-        let lenders = self.members.iter().take(LENDERS);
-        if gate.patience(kind).is_none()
-            && let Some(patience) = lenders.filter_map(|member| member.gate.patience(kind)).max()
-        {
-            gate.set_patience(kind, patience);
-        }
+        let others = || {
+            self.members
+                .iter()
+                .take(LENDERS)
+                .filter_map(|member| member.gate.patience(workload.kind()))
+                .max()
+        };
+        gate.evidence()
+            .patience(workload, Phase::First)
+            .or(gate.patience(workload.kind()))
+            .or_else(others)
     }
 
     /// How many endpoints the route allows.

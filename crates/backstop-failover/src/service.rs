@@ -6,8 +6,8 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, CallKind, Collected, Error, RequestContext, Resend, ResponseBody,
-    attempts::AttemptStart, context::CallDeadline, observe::Observed, resend::PendingSnapshot,
+    BoxError, Collected, Error, RequestContext, Resend, ResponseBody, attempts::AttemptStart,
+    context::CallDeadline, evidence::CallFacts, observe::Observed, resend::PendingSnapshot,
     sync::Mutex,
 };
 use http::{Request, Response};
@@ -53,10 +53,9 @@ impl<S: Clone, R> Failover<S, R> {
         {
             return Err(None);
         }
-        let pick = pool.pick(extensions.get(), Tolerance::Canaries, |_| true).ok_or(None)?;
-        if pick.index > 0 {
-            pool.lend_patience(pick.index, CallKind::of(request));
-        }
+        let pick = pool
+            .pick(extensions.get(), &CallFacts::of(request), Tolerance::Canaries, |_| true)
+            .ok_or(None)?;
         let index = pick.index;
         let recent = self.recent.take().filter(|(recent, _)| *recent == index);
         let mut service = recent.map_or_else(|| self.shared.service(index), |(_, service)| service);

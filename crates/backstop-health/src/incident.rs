@@ -2,16 +2,24 @@
 
 use std::{collections::VecDeque, time::SystemTime};
 
-use backstop_core::{Availability, CircuitState, Doubt, Reason};
+use backstop_core::{
+    Availability, CircuitState, Doubt, Reason,
+    evidence::{Summary, Symptom},
+};
 use tokio::time::Instant;
 
 use crate::{Alert, AlertConfig, AlertState, Cause, EndpointHealth, tracker::Counts};
 
 /// The success rate is taken over at least this many results and this many busy periods, so that it
 /// is steady at any load, and is not judged at all on fewer than `ENOUGH` results.
-const RESULTS: u64 = 100;
+const RESULTS: i64 = 300;
 const PERIODS: usize = 10;
-const ENOUGH: u64 = 20;
+const MAX_PERIODS: usize = 1024;
+const ENOUGH: i64 = 20;
+
+/// The faults must exceed what the threshold allows by this many standard deviations, and be this many.
+const MARGIN: f64 = 1.5;
+const FEWEST_FAULTS: u64 = 5;
 
 /// An incident ends on the evidence of this many successes or, where traffic has gone elsewhere,
 /// after this many times the calm.
@@ -24,12 +32,13 @@ pub(crate) struct Reading<'a> {
     pub(crate) is_parked: bool,
     /// What has happened since the last reading.
     pub(crate) fresh: Counts,
+    pub(crate) summary: Summary,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Incidents {
-    /// The successes and faults of each recent period that had any.
-    window: VecDeque<(u64, u64)>,
+    /// The calls and faults of each recent period that had any.
+    window: VecDeque<(i64, u64)>,
     open: Option<Incident>,
 }
 
@@ -58,7 +67,7 @@ impl Incidents {
             return self.note_trouble(&reading.health.name, cause, message, now);
         }
         let incident = self.open.as_mut()?;
-        incident.successes_since += reading.fresh.successes;
+        incident.successes_since += reading.fresh.successes + EVIDENCE * reading.fresh.recoveries;
         let needed = match incident.successes_since {
             EVIDENCE.. => config.calm,
             _ => config.calm.saturating_mul(QUIET_CALMS),
@@ -69,7 +78,14 @@ impl Incidents {
             return None;
         }
         let lasted = (incident.last_trouble - incident.began).as_secs().max(1);
-        self.resolve(format!("it has recovered, after {lasted} s of trouble"))
+        let has_served =
+            reading.health.last_success.is_some_and(|ago| ago < now - incident.last_trouble);
+        let news = if has_served {
+            "it has recovered"
+        } else {
+            "it is no longer needed, and has stopped failing"
+        };
+        self.resolve(format!("{news}, after {lasted} s of trouble"))
     }
 
     pub(crate) fn resolve(&mut self, message: String) -> Option<Alert> {
@@ -103,11 +119,11 @@ impl Incidents {
 
     /// During an incident the thresholds are stricter, so that one that is barely met does not flap.
     fn trouble(&self, reading: &Reading<'_>, config: &AlertConfig) -> Option<(Cause, String)> {
-        let Reading { health, fresh, .. } = reading;
+        let Reading { health, fresh, summary, .. } = reading;
         if reading.is_parked {
             return Some((Cause::Parked, Reason::Parked.to_string()));
         }
-        let run = fresh.peak_run.map_or(0, |(run, _)| run);
+        let run = if fresh.faults > 0 { summary.peak_run } else { 0 };
         if config.consecutive_failures > 0 && run >= config.consecutive_failures {
             return Some((
                 Cause::ConsecutiveFailures,
@@ -116,13 +132,17 @@ impl Incidents {
         }
 
         let cause = self.firing().map(|alert| alert.cause);
-        let (successes, faults) = self.totals();
-        let rate = successes as f64 / (successes + faults) as f64;
-        let lowest = match cause {
-            Some(Cause::SuccessRate) => config.success_rate.midpoint(1.0),
-            _ => config.success_rate,
+        let (calls, faults) = self.totals();
+        let rate = (1.0 - faults as f64 / calls as f64).max(0.0);
+        let lowest = config.success_rate;
+        let is_low = match cause {
+            Some(Cause::SuccessRate) => rate < lowest.midpoint(1.0),
+            _ => {
+                faults >= FEWEST_FAULTS
+                    && rate < lowest - MARGIN * (lowest * (1.0 - lowest) / calls as f64).sqrt()
+            }
         };
-        if fresh.faults > 0 && successes + faults >= ENOUGH && rate < lowest {
+        if fresh.faults > 0 && calls >= ENOUGH && is_low {
             let message = format!("only {:.1}% of its requests succeed", rate * 100.0);
             return Some((Cause::SuccessRate, message));
         }
@@ -134,34 +154,42 @@ impl Incidents {
             let message = format!("first output takes {latency:.1?}, against a limit of {limit:?}");
             return Some((Cause::Latency, message));
         }
-        match health.availability {
-            Availability::Degraded { doubt: Doubt::Calls, .. } if fresh.overdue > 0 => {
+        match (summary.symptom, health.availability) {
+            (Some(Symptom::Silence), _) => {
                 Some((Cause::Overdue, "its calls are far slower than usual".to_owned()))
             }
-            Availability::Degraded { doubt: doubt @ Doubt::Probes, .. } => {
+            (_, Availability::Degraded { doubt: doubt @ Doubt::Probes, .. }) => {
                 Some((Cause::Probes, doubt.to_string()))
+            }
+            // One model that always fails may be too small a part of the traffic to show in the rate.
+            (Some(Symptom::Errors), Availability::Ready) if fresh.faults > 0 && lowest > 0.0 => {
+                Some((
+                    Cause::SuccessRate,
+                    health.with_last_error(
+                        "the calls for one of its models or partitions keep failing".to_owned(),
+                    ),
+                ))
             }
             _ => None,
         }
     }
 
     fn extend_window(&mut self, fresh: Counts) {
-        if fresh.successes + fresh.faults == 0 {
+        if (fresh.judged, fresh.faults) == (0, 0) {
             return;
         }
-        self.window.push_back((fresh.successes, fresh.faults));
-        let (successes, faults) = self.totals();
-        let mut results = successes + faults;
+        self.window.push_back((fresh.judged, fresh.faults));
+        let mut results = self.totals().0;
         while self.window.len() > PERIODS
-            && let Some((successes, faults)) = self.window.front()
-            && results - successes - faults >= RESULTS
+            && let Some(&(calls, _)) = self.window.front()
+            && (results - calls >= RESULTS || self.window.len() > MAX_PERIODS)
         {
-            results -= successes + faults;
+            results -= calls;
             self.window.pop_front();
         }
     }
 
-    fn totals(&self) -> (u64, u64) {
+    fn totals(&self) -> (i64, u64) {
         self.window.iter().fold((0, 0), |sum, period| (sum.0 + period.0, sum.1 + period.1))
     }
 }

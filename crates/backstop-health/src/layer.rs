@@ -13,8 +13,8 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::{
-    HealthBody, HealthConfig, HealthFuture, HealthHandle, ProbeHandle, future::Watcher,
-    stats::Record, tracker::Tracker,
+    HealthBody, HealthConfig, HealthFuture, HealthHandle, ProbeHandle, stats::Record,
+    tracker::Tracker, watcher::Watcher,
 };
 
 impl HealthConfig {
@@ -74,7 +74,7 @@ impl HealthLayer {
     pub fn resume(&self, earlier: &HealthHandle) -> Self {
         let records = earlier.0.first().unwrap_or(&self.records).clone();
         let config = self.config.clone();
-        records.update_all(move |record| record.tracker.lock().config = config.clone());
+        records.update_all(move |record| record.tracker.lock().configure(config.clone()));
         Self { config: self.config.clone(), records, alive: Arc::default() }
     }
 

@@ -31,7 +31,6 @@ mod alert;
 mod config;
 mod future;
 mod incident;
-mod latency;
 mod layer;
 #[cfg(feature = "metrics")]
 mod meters;
@@ -42,12 +41,14 @@ mod probe;
 mod report;
 mod stats;
 mod tracker;
+mod watcher;
 
 pub use alert::{Alert, AlertConfig, AlertState, Cause};
 pub use config::HealthConfig;
-pub use future::{HealthBody, HealthFuture, Watcher};
+pub use future::{HealthBody, HealthFuture};
 pub use layer::{Health, HealthLayer};
 pub use monitor::{Monitor, Sample};
 pub use probe::ProbeHandle;
 pub use report::{EndpointHealth, ProbeResult, Report, Status};
 pub use stats::HealthHandle;
+pub use watcher::Watcher;

@@ -18,8 +18,10 @@ use crate::{
     Alert, AlertConfig, AlertState, HealthHandle, Report, Status,
     incident::{Incidents, Reading},
     stats::Record,
-    tracker::{Counts, PERIOD},
+    tracker::Counts,
 };
+
+const PERIOD: Duration = Duration::from_secs(1);
 
 /// The alerts that are kept, and that a subscriber may fall behind by.
 const BACKLOG: usize = 256;
@@ -198,7 +200,7 @@ impl Watched {
     }
 
     fn look(&mut self, config: &AlertConfig, samples: usize, now: Instant) -> Option<Alert> {
-        let (health, counts) = self.record.read();
+        let (health, counts, summary) = self.record.read();
         let fresh = counts.since(mem::replace(&mut self.counts, counts));
         let Counts { successes, errors, throttled, .. } = fresh;
         let latency = health.latency.filter(|_| successes > 0);
@@ -207,7 +209,7 @@ impl Watched {
         #[cfg(feature = "metrics")]
         self.record.meters.publish(Some(&health));
         let is_parked = self.record.gate.shut_until(Reason::Parked).is_some();
-        self.incidents.judge(&Reading { health: &health, is_parked, fresh }, config, now)
+        self.incidents.judge(&Reading { health: &health, is_parked, fresh, summary }, config, now)
     }
 }
 

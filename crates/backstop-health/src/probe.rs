@@ -11,7 +11,7 @@ use tokio::{
     runtime::Handle,
     sync::watch,
     task::AbortHandle,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 
 use crate::{ProbeResult, stats::Record};
@@ -98,7 +98,7 @@ async fn keep_probing<S: HttpService<B>, B>(
         let (result, wait) = probing.await.unwrap_or((Some(ProbeResult::Failed), None));
         tracing::debug!(endpoint = &**record.gate.name(), ?result, "probed");
         if let Some(result) = result {
-            record.tracker.lock().probed(result, Instant::now());
+            record.tracker.lock().probed(result);
         }
         sleep(wait.unwrap_or_default().min(MAX_WAIT).saturating_sub(config.probe_interval)).await;
     }

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use backstop_core::{
     Availability, Doubt, Gate, Reason,
+    evidence::Summary,
     state::{StateRef, StateTable},
     sync::Mutex,
 };
@@ -57,15 +58,12 @@ impl FromIterator<Self> for HealthHandle {
 }
 
 impl Record {
-    pub(crate) fn read(&self) -> (EndpointHealth, Counts) {
-        let mut tracker = self.tracker.lock();
-        tracker.follow_gate();
+    pub(crate) fn read(&self) -> (EndpointHealth, Counts, Summary) {
+        let summary = self.gate.evidence().summary().expect("a record starts its gate's evidence");
+        let tracker = self.tracker.lock();
         let availability = self.gate.availability();
-        let (status, reason, back_in) = self.standing(
-            availability,
-            tracker.consecutive_failures,
-            tracker.config.unhealthy_after,
-        );
+        let (status, reason, back_in) =
+            self.standing(availability, &summary, tracker.config.unhealthy_after);
         let mut health = EndpointHealth {
             name: self.gate.name().to_string(),
             status,
@@ -77,27 +75,28 @@ impl Record {
             errors: tracker.counts.errors,
             throttled: tracker.counts.throttled,
             in_flight: tracker.in_flight,
-            success_rate: tracker.recent.failure_rate().map(|bad| 1.0 - bad),
+            success_rate: summary.success_rate,
             latency: tracker.latency,
-            consecutive_failures: tracker.consecutive_failures,
+            consecutive_failures: summary.failures_in_a_row,
             last_success: tracker.last_success.map(|at| at.elapsed()),
             last_failure: tracker.last_error.as_ref().map(|(_, at)| at.elapsed()),
             last_error: tracker.last_error.as_ref().map(|(words, _)| words.to_string()),
             last_probe: tracker.last_probe,
         };
         health.reason = reason.map(|words| health.with_last_error(words));
-        (health, tracker.counts)
+        (health, tracker.counts.with_evidence(summary.totals, self.gate.recoveries()), summary)
     }
 
     /// The status, why, and for how long.
     fn standing(
         &self,
         availability: Availability,
-        run: u32,
+        summary: &Summary,
         unhealthy_after: u32,
     ) -> (Status, Option<String>, Option<Duration>) {
         let left = |until: Instant| until.saturating_duration_since(Instant::now());
         let cooldown = self.gate.cooldowns().into_iter().map(|(_, until)| until).max();
+        let run = summary.failures_in_a_row;
         let in_a_row = || format!("its last {run} requests failed");
         let (status, reason, back_in) = match availability {
             Availability::Shut { reason, until } => {
@@ -114,6 +113,12 @@ impl Record {
                 (Status::Unhealthy, doubt.to_string(), None)
             }
             Availability::Degraded { doubt, .. } => (Status::Degraded, doubt.to_string(), None),
+            _ if summary.symptom.is_some() => (
+                Status::Degraded,
+                "too many calls for some of its models or partitions fail or are overdue"
+                    .to_owned(),
+                None,
+            ),
             _ if cooldown.is_some() => {
                 (Status::Degraded, "it asked for a pause".to_owned(), cooldown.map(left))
             }

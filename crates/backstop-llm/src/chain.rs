@@ -3,7 +3,7 @@ use std::{
     sync::Arc,
 };
 
-use backstop_core::{ConfigError, Route};
+use backstop_core::{ConfigError, Partition, Route};
 use http::Extensions;
 use serde::Deserialize;
 
@@ -104,6 +104,11 @@ pub(crate) struct Choice {
 impl Choice {
     pub(crate) fn apply(self, extensions: &mut Extensions) {
         narrow(extensions, &self.chain.route);
+        // Each tier has models of its own, whatever the caller named.
+        if let Some(tier) = self.tier {
+            let partition: &mut Partition = extensions.get_or_insert_default();
+            *partition = partition.and(tier.as_str());
+        }
         extensions.insert(self);
     }
 }

@@ -33,8 +33,14 @@ impl Bucket {
     }
 
     /// The server's bucket as it must be now, given its state when a call arrived at `then`, and
-    /// what has been spent since.
-    pub(crate) fn mirror(quota: &Quota, then: Instant, spent: u64, now: Instant) -> Option<Self> {
+    /// what has been spent since. `earlier` is what the reading before this one made of it.
+    pub(crate) fn mirror(
+        quota: &Quota,
+        then: Instant,
+        spent: u64,
+        earlier: Option<&Self>,
+        now: Instant,
+    ) -> Option<Self> {
         let limit = quota.limit?.max(quota.remaining);
         let reserve = limit / RESERVE;
         // `remaining` is rounded down, so up to one more token is there than it says.
@@ -42,8 +48,16 @@ impl Bucket {
         let per_second =
             Some(refill as f64 / quota.reset.as_secs_f64()).filter(|rate| rate.is_finite())?;
         let capacity = (limit - reserve) as f64;
+        // Each reading bounds the rate, and the rate tells the part of a token that was rounded off.
+        let (used, reset) = ((limit - quota.remaining) as f64, quota.reset.as_secs_f64());
+        let known = earlier
+            .filter(|earlier| earlier.capacity == capacity)
+            .map(|earlier| earlier.per_second.clamp(per_second, used / reset));
+        let (per_second, remaining) = known.map_or((per_second, quota.remaining as f64), |rate| {
+            (rate, limit as f64 - rate * reset)
+        });
         let refilled = per_second * now.saturating_duration_since(then).as_secs_f64();
-        let tokens = quota.remaining as f64 - reserve as f64 + refilled - spent as f64;
+        let tokens = remaining - reserve as f64 + refilled - spent as f64;
         // Calls beyond the limit were refused and took nothing, so the debt has a floor.
         let tokens = tokens.clamp(-(reserve as f64), capacity);
         Some(Self { tokens, capacity, limit: capacity, per_second, updated: now })

@@ -4,7 +4,9 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use backstop_core::{BoxError, Class, Deadline, Error, RequestContext, Verdict, service, time};
+use backstop_core::{
+    BoxError, Class, Deadline, Error, ErrorKind, RequestContext, Verdict, service, time,
+};
 use futures_util::future::{Either, select};
 use http::{Request, Response};
 use http_body::Body;
@@ -53,21 +55,46 @@ fn refusal((kind, wait): Delay) -> Error {
 async fn wait_for_turn<S, B>(
     service: S,
     request: Request<B>,
-    claim: Claim,
+    mut claim: Claim,
 ) -> Result<Turn<S, B>, Error>
 where
     S: Service<Request<B>, Error: Into<BoxError> + 'static> + Clone,
     B: Body,
 {
-    let now = Instant::now();
-    let Deadline(give_up) = Deadline::at_most(&request, now, claim.pacer.max_wait());
+    let Deadline(give_up) = Deadline::at_most(&request, Instant::now(), claim.pacer.max_wait());
+    let bytes = request.body().size_hint().lower();
+    // Inside failover the request goes elsewhere, or waits there.
+    let wait = RequestContext::of(&request).placement.is_none().then_some((give_up, bytes));
+    let mut turn = admit(service.clone(), &claim, wait).await;
+    if wait.is_some()
+        && turn.as_ref().is_err_and(|error| {
+            matches!(error.kind(), ErrorKind::RateLimited | ErrorKind::CoolingDown)
+        })
+    {
+        claim.heeds_estimates = false;
+        if claim.hold(Instant::now()).is_none() {
+            turn = admit(service, &claim, None).await;
+        }
+    }
+    turn.map(|(service, admission)| (service, request, claim, admission))
+}
+
+/// `wait` is the latest that the request may wait until, and the size of its body.
+async fn admit<S, R>(
+    service: S,
+    claim: &Claim,
+    wait: Option<(Instant, u64)>,
+) -> Result<(S, Admission), Error>
+where
+    S: Service<R, Error: Into<BoxError> + 'static> + Clone,
+{
     let mut line = None;
-    if RequestContext::of(&request).placement.is_none() {
+    if let Some((give_up, bytes)) = wait {
+        let now = Instant::now();
         if let Some(hold) = claim.hold(now).filter(|&(_, wait)| time::after(now, wait) >= give_up) {
             return Err(refusal(hold));
         }
         tracing::debug!(endpoint = &**claim.pacer.gate.name(), "waiting for a turn");
-        let bytes = request.body().size_hint().lower();
         let place = claim.pacer.queue.join(claim.partition.0, bytes, give_up).await?;
         line = Some((place, claim.bell()));
     }
@@ -77,7 +104,7 @@ where
             let mut service = service.clone();
             service::ready(&mut service).await?;
             match claim.admit(Instant::now()) {
-                Ok(admission) => return Ok((service, request, claim, admission)),
+                Ok(admission) => return Ok((service, admission)),
                 Err(_) => continue,
             }
         };

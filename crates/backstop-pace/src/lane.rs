@@ -51,7 +51,12 @@ impl Lane {
     }
 
     /// What a call of this weight must wait for, if anything.
-    pub(crate) fn hold(&mut self, weight: u64, now: Instant) -> Option<Delay> {
+    pub(crate) fn hold(
+        &mut self,
+        weight: u64,
+        heeds_estimates: bool,
+        now: Instant,
+    ) -> Option<Delay> {
         let expired = self.limits.extract_if(.., |limit| limit.expires <= now);
         if let Some(reset) = expired.filter(Limit::is_used_up).map(|limit| limit.expires).max() {
             // The other limits do not say what this one allows after its reset.
@@ -59,10 +64,16 @@ impl Lane {
             self.cool(reset, now);
         }
         self.ramp.take_if(|ramp| ramp.is_over(now));
-        let holds = self.limits.iter_mut().map(|limit| limit.hold(Cost::one(weight), now));
+        let holds = self
+            .limits
+            .iter_mut()
+            .filter(|limit| heeds_estimates || !limit.is_estimate())
+            .map(|limit| limit.hold(Cost::one(weight), now));
         holds
             .max_by_key(|&(_, wait)| wait)
-            .or_else(|| Some((ErrorKind::CoolingDown, self.ramp?.wait(now))))
+            .or_else(|| {
+                Some((ErrorKind::CoolingDown, self.ramp.filter(|_| heeds_estimates)?.wait(now)))
+            })
             .filter(|(_, wait)| !wait.is_zero())
     }
 
@@ -77,11 +88,11 @@ impl Lane {
         Admission { number: self.admitted, sent: now, totals: self.totals }
     }
 
-    /// Gives back what a call took, since it was never sent.
-    pub(crate) fn refund(&mut self, weight: u64) {
-        self.limits.iter_mut().for_each(|limit| limit.refund(Cost::one(weight)));
-        self.totals.calls = self.totals.calls.saturating_sub(1);
-        self.totals.weight = self.totals.weight.saturating_sub(weight.into());
+    /// Gives back what a call took, and has not used.
+    pub(crate) fn refund(&mut self, unused: Cost) {
+        self.limits.iter_mut().for_each(|limit| limit.refund(unused));
+        self.totals.calls = self.totals.calls.saturating_sub(unused.calls);
+        self.totals.weight = self.totals.weight.saturating_sub(unused.weight.into());
         self.ring();
     }
 
@@ -103,12 +114,8 @@ impl Lane {
             calls: self.totals.calls.saturating_sub(admission.totals.calls),
             weight: weight.try_into().unwrap_or(u64::MAX),
         };
-        self.limits.clear();
-        self.limits.extend(
-            quotas
-                .iter()
-                .filter_map(|quota| Limit::new(quota, admission.sent, since, good_for, now)),
-        );
+        let limit = |quota| Limit::new(quota, admission.sent, since, &self.limits, good_for, now);
+        self.limits = quotas.iter().filter_map(limit).collect();
         self.ring();
     }
 

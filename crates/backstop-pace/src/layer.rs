@@ -5,7 +5,8 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, ConfigError, Error, Gates, Partition, Weight, credentials, state::StateTable,
+    BoxError, ConfigError, Error, Gates, Partition, RequestContext, Weight, credentials,
+    state::StateTable,
 };
 use http::{Extensions, Request, Response};
 use http_body::Body;
@@ -127,6 +128,10 @@ impl<S> Pace<S> {
         Some(Claim {
             pacer,
             partition,
+            heeds_estimates: !RequestContext::of(request)
+                .placement
+                .as_ref()
+                .is_some_and(|at| at.is_last_resort),
             weight: extensions.get().map_or(0, |&Weight(weight)| weight),
         })
     }

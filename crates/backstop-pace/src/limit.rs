@@ -29,11 +29,12 @@ impl Cost {
 
     /// What they take from a limit. Output cannot be known in advance.
     fn cost(self, resource: Resource) -> u64 {
-        match resource {
-            Resource::Tokens | Resource::InputTokens => self.weight.max(self.calls),
-            _ => self.calls,
-        }
+        if is_by_weight(resource) { self.weight.max(self.calls) } else { self.calls }
     }
+}
+
+fn is_by_weight(resource: Resource) -> bool {
+    matches!(resource, Resource::Tokens | Resource::InputTokens)
 }
 
 /// One limit that a server has stated.
@@ -58,12 +59,26 @@ impl Limit {
         quota: &Quota,
         then: Instant,
         since: Cost,
+        earlier: &[Self],
         good_for: Duration,
         now: Instant,
     ) -> Option<Self> {
+        // Weights can be far too high, as for a cached prompt, so they hold nobody back until the
+        // server itself says that half of the limit is used.
+        if is_by_weight(quota.resource)
+            && quota.limit.is_some_and(|limit| quota.remaining > limit / 2)
+        {
+            return None;
+        }
         let spent = since.cost(quota.resource);
+        let earlier = earlier.iter().find_map(|limit| match &limit.allowance {
+            Allowance::Refills(bucket) if limit.resource == quota.resource => Some(bucket),
+            _ => None,
+        });
         let (allowance, good_for) = match quota.limit {
-            Some(1..) => (Allowance::Refills(Bucket::mirror(quota, then, spent, now)?), good_for),
+            Some(1..) => {
+                (Allowance::Refills(Bucket::mirror(quota, then, spent, earlier, now)?), good_for)
+            }
             _ if quota.reset.is_zero() => return None,
             _ => {
                 let left = i128::from(quota.remaining) - i128::from(spent);
@@ -71,6 +86,11 @@ impl Limit {
             }
         };
         Some(Self { resource: quota.resource, allowance, expires: time::after(now, good_for) })
+    }
+
+    /// Whether its wait is this layer's reckoning, and not the server's own word.
+    pub(crate) fn is_estimate(&self) -> bool {
+        matches!(self.allowance, Allowance::Refills(_)) || is_by_weight(self.resource)
     }
 
     /// Whether calls can only wait for it to expire.

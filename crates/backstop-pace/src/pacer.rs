@@ -17,7 +17,7 @@ use crate::{
     PaceConfig,
     bucket::Bucket,
     lane::{Admission, Lane},
-    limit::Delay,
+    limit::{Cost, Delay},
 };
 
 /// Timers are no finer than this.
@@ -43,8 +43,8 @@ impl State {
         self.lanes.get_or_default(partition)
     }
 
-    fn told(&mut self, weight: u64) -> impl Iterator<Item = (&mut Bucket, u64)> {
-        let requests = self.requests.as_mut().map(|bucket| (bucket, 1));
+    fn told(&mut self, Cost { calls, weight }: Cost) -> impl Iterator<Item = (&mut Bucket, u64)> {
+        let requests = self.requests.as_mut().map(|bucket| (bucket, calls));
         requests.into_iter().chain(self.tokens.as_mut().map(|bucket| (bucket, weight)))
     }
 }
@@ -86,6 +86,8 @@ pub(crate) struct Claim {
     pub(crate) pacer: StateRef<Pacer>,
     pub(crate) partition: Partition,
     pub(crate) weight: u64,
+    /// An estimate may delay a call, but not refuse it. This is `false` once it would.
+    pub(crate) heeds_estimates: bool,
 }
 
 impl Claim {
@@ -93,7 +95,7 @@ impl Claim {
     pub(crate) fn admit(&self, now: Instant) -> Result<Admission, Delay> {
         let mut state = self.pacer.state.lock();
         let admission = self.free_lane(&mut state, now)?.admit(self.weight, now);
-        state.told(self.weight).for_each(|(bucket, cost)| bucket.take(cost));
+        state.told(Cost::one(self.weight)).for_each(|(bucket, cost)| bucket.take(cost));
         Ok(admission)
     }
 
@@ -110,33 +112,48 @@ impl Claim {
     }
 
     fn free_lane<'a>(&self, state: &'a mut State, now: Instant) -> Result<&'a mut Lane, Delay> {
-        let told = state.told(self.weight).map(|(bucket, cost)| bucket.wait(cost, now)).max();
+        let told =
+            state.told(Cost::one(self.weight)).map(|(bucket, cost)| bucket.wait(cost, now)).max();
         let told = told.filter(|wait| !wait.is_zero()).map(|wait| (ErrorKind::RateLimited, wait));
         let lane = state.lane(self.partition);
         if let Some(ends) = self.pacer.gate.cooling_until(self.partition, now) {
             lane.cool(ends, now);
             return Err((ErrorKind::CoolingDown, ends - now));
         }
-        match told.into_iter().chain(lane.hold(self.weight, now)).max_by_key(|&(_, wait)| wait) {
+        match told
+            .into_iter()
+            .chain(lane.hold(self.weight, self.heeds_estimates, now))
+            .max_by_key(|&(_, wait)| wait)
+        {
             Some((kind, wait)) => Err((kind, wait.max(MIN_WAIT))),
             None => Ok(lane),
         }
     }
 
     pub(crate) fn settle<B>(&self, admission: &Admission, result: Result<&Response<B>, &Error>) {
+        let is_refused = result.is_err_and(|error| error.kind().is_refusal());
+        let has_response = result.err().is_none_or(|error| error.response().is_some());
+        // A request that the server has turned down has used no tokens, whatever it asked for.
+        if is_refused
+            || has_response
+                && matches!(Verdict::of(result).class(), Class::CallerError | Class::Unsuitable)
+        {
+            self.refund(Cost { calls: is_refused.into(), weight: self.weight });
+        }
         match result {
             Ok(response) => self.learn(admission, Verdict::of(result), response.headers()),
-            Err(error) if error.kind().is_refusal() => {
-                let mut state = self.pacer.state.lock();
-                state.told(self.weight).for_each(|(bucket, cost)| bucket.refund(cost));
-                state.lane(self.partition).refund(self.weight);
-            }
             Err(error) => {
                 if let Some(response) = error.response() {
                     self.learn(admission, error.verdict(), response.headers());
                 }
             }
         }
+    }
+
+    fn refund(&self, unused: Cost) {
+        let mut state = self.pacer.state.lock();
+        state.told(unused).for_each(|(bucket, cost)| bucket.refund(cost));
+        state.lane(self.partition).refund(unused);
     }
 
     fn learn(&self, admission: &Admission, verdict: Verdict, headers: &HeaderMap) {

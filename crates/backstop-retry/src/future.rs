@@ -114,8 +114,7 @@ impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
         let head = self.snapshot.as_ref().map(Snapshot::head).unwrap_or_default();
         let (deadline, context) =
             (Deadline::of(&head).map(|Deadline(at)| at), RequestContext::of(&head));
-        let (cap, mut tracker) =
-            (context.max_attempts, AttemptTracker::new(context.ledger.as_deref()));
+        let (cap, mut tracker) = (context.max_attempts, AttemptTracker::new(context));
         drop(head);
         if !self.snapshot.as_ref().is_some_and(Snapshot::is_harmless) {
             tracker.put_effects_first();
@@ -127,6 +126,7 @@ impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
             let may_be_running = has_key && tracker.ledger().may_have_been_processed();
             let step = tracker.record(self.sent, None, result);
             if step.verdict.class() == Class::Success {
+                policy.budget.refund(retries.paid);
                 return tracker.finish(Ok(step.verdict));
             }
             let now = Instant::now();
@@ -142,6 +142,7 @@ impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
                 may_resend: match intact.map(|snapshot| snapshot.resend_scope(tracker.ledger())) {
                     None => Err(Stop::BodyNotKept),
                     Some(ResendScope::Nowhere) => Err(Stop::NotReplayable),
+                    Some(_) if tracker.ledger().is_poison() => Err(Stop::FailsEverywhere),
                     Some(_) => Ok(()),
                 },
             };
@@ -161,6 +162,11 @@ impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
             tracing::debug!(class = step.verdict.class().as_str(), ?delay, "retrying");
             if let Err(stop) = tracker.during(pause(&mut service, delay, deadline)).await {
                 return tracker.finish(Err(stop));
+            }
+            // Other requests may have been served during the pause.
+            if tracker.ledger().is_poison() {
+                policy.budget.refund(retries.paid.min(1));
+                return tracker.finish(Err(Stop::FailsEverywhere));
             }
             self.sent = tracker.send(&mut request, None);
             let span =

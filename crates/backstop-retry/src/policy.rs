@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use backstop_core::{
-    Budget, Stop, Verdict,
+    Budget, Class, Stop, Verdict,
     attempts::{AttemptReport, DEFAULT_ATTEMPTS},
     time,
 };
@@ -27,6 +27,8 @@ pub(crate) struct Policy {
 #[derive(Default)]
 pub(crate) struct Retries {
     count: u32,
+    /// Those that the budget has paid for.
+    pub(crate) paid: u32,
     /// Time lost to local refusals. They cost no attempt, so this is what bounds them.
     refused_for: Duration,
 }
@@ -74,6 +76,9 @@ impl Policy {
         if step.refusal.is_some() {
             retries.refused_for = retries.refused_for.saturating_add(delay);
         } else if self.budget.withdraw() {
+            (retries.count, retries.paid) = (retries.count + 1, retries.paid + 1);
+        } else if verdict == Class::Throttled.into() && step.verdict.class().blames_endpoint() {
+            // Failover will hold it behind an open circuit, so it adds nothing to the outage.
             retries.count += 1;
         } else {
             return Err(Stop::BudgetSpent);

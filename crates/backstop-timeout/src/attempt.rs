@@ -7,8 +7,8 @@ use std::{
 #[cfg(feature = "serde")]
 use backstop_core::config::duration;
 use backstop_core::{
-    Availability, BoxError, CallKind, Class, ConfigError, Doubt, Error, ErrorKind, Gate, Reason,
-    RequestContext, ResponseBody, Upload, body::UploadProgress, context::CallDeadline, time,
+    BoxError, CallKind, Class, ConfigError, Doubt, Error, ErrorKind, Gate, Reason, RequestContext,
+    ResponseBody, Upload, body::UploadProgress, context::CallDeadline, evidence::Workload, time,
 };
 use http::{Request, Response};
 use pin_project_lite::pin_project;
@@ -108,7 +108,7 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let TimeoutConfig { attempt, stream_attempt, attempt_share, max_stream_share, .. } =
             self.config;
         let is_stream = CallKind::of(&request) == CallKind::Stream;
@@ -136,9 +136,12 @@ where
             is_marked_upload: request.extensions().get::<Upload>().is_some(),
         };
         let is_in_time = deadline.is_none_or(|deadline| Instant::now() < deadline.at);
+        let context = request.extensions_mut().get_mut::<RequestContext>();
+        let is_marked = context.map(|context| context.is_attempt = true).is_some();
         TimeoutFuture {
             limits,
-            gate: share.and(self.gate.as_ref()).cloned(),
+            is_marked,
+            gate: share.and(self.gate.as_ref()).map(|gate| (gate.clone(), Workload::of(&request))),
             started: None,
             idle: self.config.idle,
             inner: if is_in_time { Some(self.inner.call(request)) } else { None },
@@ -194,13 +197,23 @@ impl Limits {
     }
 }
 
-/// Overdue calls are no evidence while the endpoint answers others, and nor is an operator's hold.
-fn shows_trouble(gate: &Gate, since: Instant) -> bool {
+/// One call's silence is no evidence, and nor is an operator's hold.
+fn shows_trouble(gate: &Gate, workload: Workload, sent: Instant) -> bool {
     gate.shut_until(Reason::CircuitOpen).is_some()
-        || match gate.availability() {
-            Availability::Degraded { doubt: Doubt::Calls, .. } => gate.last_answer() < Some(since),
-            other => matches!(other, Availability::Degraded { .. }),
-        }
+        || gate.has_doubt(Doubt::Probes)
+        || gate.has_doubt(Doubt::Peer)
+        || gate.evidence().is_hung(workload, sent)
+}
+
+/// The failure of a call that the inner service made for itself says nothing of the endpoint.
+#[cold]
+fn disown(error: Error) -> Error {
+    match error.is_from_other_call() {
+        true => Error::new(ErrorKind::Transport, Class::Unsuitable)
+            .with_reason("an inner client's own call failed")
+            .with_source(error),
+        false => error,
+    }
 }
 
 pin_project! {
@@ -211,7 +224,9 @@ pin_project! {
         #[pin]
         inner: Option<F>,
         limits: Limits,
-        gate: Option<Gate>,
+        // Whether a stack inside can tell that the request is this layer's.
+        is_marked: bool,
+        gate: Option<(Gate, Workload)>,
         // Set by the first poll: most clients send nothing before it, so the endpoint is not late.
         started: Option<Instant>,
         idle: Option<Duration>,
@@ -235,7 +250,9 @@ where
             return Poll::Ready(Err(Error::new(ErrorKind::Deadline, Class::CallerError)));
         };
         if let Poll::Ready(result) = inner.poll(cx) {
-            let response = result.map_err(Error::wrap)?;
+            let response = result
+                .map_err(Error::wrap)
+                .map_err(|error| if *this.is_marked { disown(error) } else { error })?;
             let progress = response.extensions().get().cloned();
             return Poll::Ready(Ok(response.map(|body| IdleBody::new(body, *this.idle, progress))));
         }
@@ -243,7 +260,10 @@ where
         let (at, kind, class) = loop {
             let Some(first @ (at, ..)) = this.limits.first(started) else { return Poll::Pending };
             ready!(this.timer.as_mut().poll_until(at, cx));
-            let is_spared = this.gate.take().is_some_and(|gate| !shows_trouble(&gate, started));
+            let is_spared = this
+                .gate
+                .take()
+                .is_some_and(|(gate, workload)| !shows_trouble(&gate, workload, started));
             if !is_spared {
                 break first;
             }

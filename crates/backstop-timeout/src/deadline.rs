@@ -87,8 +87,9 @@ where
         // attempt that had at least half of the time has had a fair chance.
         let is_ours = at == time::after(now, self.limit);
         let blames_until = is_ours.then(|| time::after(now, self.limit / 2));
-        RequestContext::of_mut(&mut request).deadline =
-            Some(CallDeadline { at, blames_until, is_enforced: true });
+        let context = RequestContext::of_mut(&mut request);
+        context.deadline = Some(CallDeadline { at, blames_until, is_enforced: true });
+        context.arrived.get_or_insert(now);
         let inner = if self.is_inner_ready && now < at {
             Some(Call::Made { future: self.inner.call(request) })
         } else {

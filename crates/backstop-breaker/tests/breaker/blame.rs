@@ -1,5 +1,5 @@
 use backstop_core::{
-    Ledger, Progress,
+    Progress, RequestContext,
     attempts::{AttemptStart, AttemptTracker},
 };
 use http_body_util::{BodyExt, Full};
@@ -78,7 +78,8 @@ async fn a_dropped_body_is_judged_by_its_progress() {
 
 /// A request that is sent to "a" again, after `endpoint` answered it with `before`.
 pub(crate) fn resend(endpoint: &str, before: u16, reply: Reply) -> Request<String> {
-    let (mut tracker, mut request) = (AttemptTracker::new(None::<&Ledger>), asking_for(reply));
+    let (mut tracker, mut request) =
+        (AttemptTracker::new(&RequestContext::default()), asking_for(reply));
     let failure = Response::builder().status(before).body(Full::<bytes::Bytes>::default()).unwrap();
     tracker.record(AttemptStart::new(&request), Some(&endpoint.into()), Ok(failure));
     tracker.send(&mut request, Some(&"a".into()));

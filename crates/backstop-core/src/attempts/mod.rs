@@ -5,13 +5,13 @@ mod rank;
 use std::{fmt, future::poll_fn, pin::pin, sync::Arc};
 
 use http::{Request, Response};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use self::rank::FailureRank;
 pub use crate::ledger::Outlook;
 use crate::{
     Attempt, Class, Error, ErrorKind, Ledger, RequestContext, ResponseBody, Verdict,
-    body::ReadAhead,
+    body::ReadAhead, evidence::Suspicion,
 };
 
 /// The cap on a request's attempts where no layer sets one.
@@ -71,10 +71,11 @@ pub struct AttemptReport {
 
 impl<B: ResponseBody> AttemptTracker<B> {
     /// Carries on from the ledger that the request came with, if any.
-    pub fn new(ledger: Option<&Ledger>) -> Self {
-        let attempts = ledger.map(|ledger| ledger.attempts.clone()).unwrap_or_default();
+    pub fn new(context: &RequestContext) -> Self {
+        let attempts =
+            context.ledger.as_ref().map(|ledger| ledger.attempts.clone()).unwrap_or_default();
         Self {
-            ledger: Ledger { attempts, ..Ledger::default() },
+            ledger: Ledger { attempts, is_inside_attempt: context.is_attempt, ..Ledger::default() },
             best: None,
             puts_effects_first: false,
         }
@@ -120,13 +121,17 @@ impl<B: ResponseBody> AttemptTracker<B> {
         endpoint: Option<&Arc<str>>,
         mut result: Result<Response<B>, Error>,
     ) -> AttemptReport {
-        let inner = match &mut result {
-            Ok(response) => response.extensions_mut().remove::<Ledger>(),
-            Err(error) => error.take_ledger(),
+        let (inner, suspicion) = match &mut result {
+            Ok(response) => {
+                (response.extensions_mut().remove::<Ledger>(), response.extensions_mut().remove())
+            }
+            Err(error) if error.kind().is_refusal() => (error.take_ledger(), None),
+            Err(error) => (error.take_ledger(), error.suspicion().take()),
         };
         let inner = inner.unwrap_or_default();
         let made_inside = inner.attempts.get(sent.earlier..).unwrap_or_default();
-        let own = Attempt::new(endpoint.cloned(), result.as_ref(), sent.started);
+        let mut own = Attempt::new(endpoint.cloned(), result.as_ref(), sent.started);
+        own.suspicion = suspicion;
         let (verdict, status) = (own.verdict(), own.status());
         let refusal = own.error().filter(|kind| kind.is_refusal() && made_inside.is_empty());
         let rank = FailureRank::new(&own, refusal.is_some(), self.puts_effects_first);
@@ -135,6 +140,11 @@ impl<B: ResponseBody> AttemptTracker<B> {
         if !made_inside.is_empty() {
             self.log(made_inside.iter().cloned(), endpoint);
         } else if refusal.is_none() {
+            if verdict.class() == Class::Success {
+                self.ledger.suspicions().for_each(Suspicion::confirm);
+            } else if own.may_be_requests_fault() {
+                self.ledger.suspicions().for_each(Suspicion::recur);
+            }
             self.log([own], endpoint);
         }
         if endpoint.is_none() {
@@ -186,8 +196,24 @@ impl<B: ResponseBody> AttemptTracker<B> {
         .await
     }
 
+    /// Awaits an attempt as [`during`](Self::during) does. One that outlives the request's earlier
+    /// failures shows that they were not the request's own.
+    pub async fn during_attempt<T>(&mut self, attempt: impl Future<Output = T>) -> T {
+        let mut attempt = pin!(attempt);
+        if let Some(limit) = self.ledger.suspicions().filter_map(Suspicion::proof_time).max() {
+            match self.during(timeout(limit, attempt.as_mut())).await {
+                Ok(result) => return result,
+                Err(_elapsed) => self.ledger.suspicions().for_each(Suspicion::confirm),
+            }
+        }
+        self.during(attempt).await
+    }
+
     /// Hands over the best result with the ledger, which says whether to send the request again.
     pub fn finish(mut self, outlook: Outlook) -> Outcome<B> {
+        if let Some(first) = self.ledger.suspicions().next().filter(|_| outlook.is_err()) {
+            self.ledger.suspicions().for_each(|suspicion| suspicion.close(first));
+        }
         let outcome = match self.best {
             Some(best) => best.outcome,
             None => Err(Error::new(ErrorKind::NoEndpoint, Class::Unsuitable)),

@@ -21,6 +21,7 @@ pub use self::{
 };
 use crate::{
     CallKind, Partition,
+    evidence::{Evidence, Store},
     sync::{
         Mutex,
         atomic::{AtomicU8, AtomicU64, Ordering::*},
@@ -73,6 +74,7 @@ struct Inner {
     /// A summary of `slots`, so that a healthy call takes no lock.
     flags: AtomicU8,
     slots: Mutex<Slots>,
+    evidence: Store,
     recoveries: AtomicU64,
     /// In microseconds for each kind of call; 0 where it is not known.
     patience: [AtomicU64; CallKind::COUNT],
@@ -90,6 +92,7 @@ impl Gate {
             name: name.into(),
             flags: AtomicU8::new(0),
             slots: Mutex::default(),
+            evidence: Store::default(),
             recoveries: AtomicU64::new(0),
             patience: Default::default(),
             hides_callers: OnceLock::new(),
@@ -102,6 +105,17 @@ impl Gate {
     /// The endpoint's name.
     pub fn name(&self) -> &Arc<str> {
         &self.0.name
+    }
+
+    /// What the endpoint's calls have shown.
+    #[inline]
+    pub fn evidence(&self) -> Evidence<'_> {
+        Evidence(self)
+    }
+
+    #[inline]
+    pub(crate) fn store(&self) -> &Store {
+        &self.0.evidence
     }
 
     /// How the endpoint stands now. Cooldowns apply to partitions, and are read apart.
@@ -165,6 +179,7 @@ impl Gate {
 
     /// Ends a breaker's wait early, so that the next request is a trial.
     pub fn offer_trial(&self) {
+        self.evidence().offer_canaries();
         let now = Instant::now();
         for reason in [Reason::CircuitOpen, Reason::Parked] {
             self.change(Change::Shut(reason, now), |slots| {
@@ -199,6 +214,11 @@ impl Gate {
         self.change(Change::Doubted(doubt), |slots| slots.doubt(doubt, Some((severity, until))));
     }
 
+    /// Whether this doubt is in force.
+    pub fn has_doubt(&self, doubt: Doubt) -> bool {
+        !self.is_ready() && self.with_slots(|slots| slots.has_doubt(doubt, Instant::now()))
+    }
+
     /// Removes one doubt.
     pub fn trust(&self, doubt: Doubt) {
         self.change(Change::Trusted(doubt), |slots| slots.doubt(doubt, None));
@@ -207,6 +227,7 @@ impl Gate {
     /// Declares the endpoint well again: the breaker's holds and this replica's doubts are removed.
     pub fn recover(&self) {
         self.0.recoveries.fetch_add(1, Release);
+        self.evidence().recover();
         self.trust(Doubt::Calls);
         self.trust(Doubt::Probes);
         self.lift(Reason::Parked);

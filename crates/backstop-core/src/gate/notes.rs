@@ -22,23 +22,12 @@ impl Gate {
         self.with_slots(|slots| slots.last_bad_call)
     }
 
-    /// Notes that it has answered a probe, or a call while it was degraded.
-    pub fn note_answer(&self, now: Instant) {
-        self.with_slots(|slots| slots.last_answer = Some(now));
-    }
-
-    /// When it last answered a probe, or a call while it was degraded.
-    pub fn last_answer(&self) -> Option<Instant> {
-        self.with_slots(|slots| slots.last_answer)
-    }
-
     /// How often it has [recovered](Self::recover), so that layers can forget what came before.
-    #[inline]
     pub fn recoveries(&self) -> u64 {
         self.0.recoveries.load(Acquire)
     }
 
-    /// How long a call of this kind may go without output before it is overdue, if that is known.
+    /// A fixed time after which a call of this kind is overdue, for an endpoint with no health layer.
     #[inline]
     pub fn patience(&self, kind: CallKind) -> Option<Duration> {
         Some(Duration::from_micros(self.0.patience[kind as usize].load(Relaxed)))

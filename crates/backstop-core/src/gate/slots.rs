@@ -119,7 +119,6 @@ pub(super) struct Slots {
     cooldowns: BoundedMap<Partition, Instant>,
     last_cooldown_ends: Option<Instant>,
     pub(super) last_bad_call: Option<Instant>,
-    pub(super) last_answer: Option<Instant>,
 }
 
 impl Slots {
@@ -158,6 +157,11 @@ impl Slots {
     pub(super) fn shut_until(&mut self, reason: Reason, now: Instant) -> Option<Instant> {
         self.expire(now);
         self.holds[reason as usize]
+    }
+
+    pub(super) fn has_doubt(&mut self, doubt: Doubt, now: Instant) -> bool {
+        self.expire(now);
+        self.doubts[doubt as usize].is_some()
     }
 
     pub(super) fn doubt(&mut self, doubt: Doubt, grounds: Option<(f32, Option<Instant>)>) -> bool {

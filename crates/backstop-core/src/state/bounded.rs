@@ -17,6 +17,16 @@ impl<K: Hash + Eq, V> BoundedMap<K, V> {
         self.0.peek(key)
     }
 
+    /// The value for `key`. This does not count as a use.
+    pub fn peek_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.0.peek_mut(key)
+    }
+
+    /// Forgets `key`.
+    pub fn remove(&mut self, key: &K) {
+        self.0.pop(key);
+    }
+
     /// The value for `key`, made if need be.
     pub fn get_or_default(&mut self, key: K) -> &mut V
     where
@@ -45,7 +55,7 @@ impl<K: Hash + Eq, V> BoundedMap<K, V> {
         self.0.pop_lru().map(|(_, oldest)| oldest)
     }
 
-    /// Every entry.
+    /// Every entry, the one that was used last first.
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         self.0.iter()
     }

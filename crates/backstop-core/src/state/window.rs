@@ -17,6 +17,13 @@ impl FailureWindow {
         }
     }
 
+    /// Takes out the latest call that has not failed, if there is one.
+    pub fn retract_success(&mut self) {
+        if let Some(latest) = self.calls.iter().rposition(|has_failed| !has_failed) {
+            self.calls.remove(latest);
+        }
+    }
+
     /// How many calls it holds.
     pub fn calls(&self) -> usize {
         self.calls.len()

@@ -101,7 +101,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             return Some((pick, true));
         }
         match self.pick_usual(now) {
-            Some(pick) => Some((pick, false)),
+            Some(pick) => Some((pick, self.is_overriding)),
             None => Some((self.pick_last_resort(now)?, true)),
         }
     }
@@ -142,9 +142,8 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         for (passed_over, _) in self.unready.drain(..) {
             self.endpoints.set_busy(passed_over.index, false);
         }
-        let (pool, kind) = (&self.shared.pool, self.flights.kind);
+        let pool = &self.shared.pool;
         let gate = &pool.members[pick.index].gate;
-        pool.lend_patience(pick.index, kind);
         let turn = Turn {
             index: pick.index,
             made: self.attempts_begun(),
@@ -157,7 +156,9 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         let flight = Flight {
             index: pick.index,
             sent: self.tracker.send(&mut request, Some(gate.name())),
-            patience: gate.patience(kind).filter(|_| pool.config.hedge && self.flights.is_harmless),
+            patience: (pool.config.hedge && self.flights.is_harmless)
+                .then(|| pool.patience(pick.index, self.flights.workload))
+                .flatten(),
             future: Box::pin(Observed::new(service.call(request), pick.in_flight_call)),
         };
         self.flights.all.push(flight);

@@ -10,11 +10,12 @@ use std::{
 };
 
 use backstop_core::{
-    CallKind, Class, Deadline, Error, ErrorKind, HttpService, Partition, RequestContext, Resend,
-    Stop, Verdict,
+    Class, Deadline, Error, ErrorKind, HttpService, Partition, RequestContext, Resend, Stop,
+    Verdict,
     attempts::{AttemptTracker, Outlook},
     context::CallDeadline,
     credentials,
+    evidence::{CallFacts, Workload},
     observe::{Observed, ObservedBody},
     queue::QueueSlot,
     resend::{ResendScope, Snapshot},
@@ -59,6 +60,9 @@ pub(crate) struct Run<S: HttpService<B>, B, R: Resend<B>> {
     /// Whether an attempt of this run has really failed, and not merely been refused. From then on
     /// waits and repeats are a retry layer's job.
     has_failed: bool,
+    /// Whether a wait for a rate limit has proved too long. That may be only an estimate, so each
+    /// endpoint is then asked once more, as a last resort.
+    is_overriding: bool,
 }
 
 impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
@@ -72,11 +76,17 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         let is_harmless = snapshot
             .as_ref()
             .is_some_and(|snapshot| pool.config.replayable || snapshot.is_harmless());
-        let mut tracker = AttemptTracker::new(context.ledger.as_deref());
+        let mut tracker = AttemptTracker::new(context);
         if !is_harmless {
             tracker.put_effects_first();
         }
-        let mut endpoints = EndpointAttempts::new(pool.clone(), pool.route_of(request)?);
+        let Deadline(give_up) = Deadline::at_most(request, Instant::now(), pool.config.max_wait);
+        let mut endpoints = EndpointAttempts::new(
+            pool.clone(),
+            pool.route_of(request)?,
+            CallFacts::of(request),
+            give_up,
+        );
         endpoints.note_attempts(tracker.ledger().attempts());
         let partition = extensions.get().copied().unwrap_or_default();
         Ok(Self {
@@ -84,14 +94,15 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             bytes: snapshot.as_ref().map_or(0, Snapshot::size),
             deadline: CallDeadline::of(request),
             max_attempts: pool.cap(context),
-            give_up: Deadline::at_most(request, Instant::now(), pool.config.max_wait).0,
+            give_up,
             tracker,
             endpoints,
-            flights: Flights { all: Vec::new(), kind: CallKind::of(request), is_harmless },
+            flights: Flights { all: Vec::new(), workload: Workload::of(request), is_harmless },
             unready: Vec::new(),
             service_error: None,
             place: None,
             has_failed: false,
+            is_overriding: false,
             request: None,
             snapshot,
             shared,
@@ -125,7 +136,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
                 self.advance().await?;
             }
             let next = self.flights.next(&self.shared.pool, &mut self.place);
-            let next = self.tracker.during(next);
+            let next = self.tracker.during_attempt(next);
             let event = match self.deadline.filter(|deadline| !deadline.is_enforced) {
                 Some(deadline) => timeout_at(deadline.at, next).await,
                 None => Ok(next.await),
@@ -152,7 +163,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
                 false => self.refuse(deadline_passed()),
             };
         }
-        if !self.has_failed && self.would_jump_the_line() {
+        if !self.has_failed && !self.is_overriding && self.would_jump_the_line() {
             self.join_line().await?;
         }
         if self.launch_any() {
@@ -180,8 +191,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             _ => {}
         }
         let (made, cap) = (self.tracker.attempts(), self.max_attempts);
-        let is_last_attempt = made > 0 && made + 1 >= cap;
-        self.endpoints.leaves_trials_until = is_last_attempt.then_some(self.give_up);
+        self.endpoints.leaves_trials = made > 0 && made + 1 >= cap;
         if self.has_failed && made >= cap { Err(Stop::AttemptsSpent) } else { Ok(()) }
     }
 

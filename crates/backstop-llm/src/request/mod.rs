@@ -8,7 +8,7 @@ mod tools;
 
 use std::sync::Arc;
 
-use backstop_core::{CallKind, Error, Partition, Replayable, Weight};
+use backstop_core::{AnswerSize, CallKind, Error, Partition, Replayable, Weight};
 use bytes::Bytes;
 use http::{Extensions, Method, Request};
 use percent_encoding::percent_decode_str;
@@ -169,6 +169,9 @@ impl Analysis {
         if matches!(self.operation.purpose, Purpose::Generate | Purpose::Embed) {
             let reserved = self.settings.token_limit.unwrap_or_default();
             extensions.get_or_insert(Weight(self.prompt_tokens.saturating_add(reserved)));
+        }
+        if let Some(limit) = self.settings.token_limit {
+            extensions.get_or_insert(AnswerSize(limit));
         }
         if let Some(model) = &self.model {
             extensions.get_or_insert(self.partition(Partition::named(&**model)));

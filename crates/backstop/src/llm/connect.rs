@@ -11,6 +11,7 @@ use std::{
 use backstop_core::{BoxError, ConfigError};
 use backstop_llm::Provider;
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use http::{Request, Response, Uri, header, uri::Scheme};
 use http_body_util::Full;
 use hyper::{
@@ -32,7 +33,10 @@ use rustls::{
     ClientConfig, RootCertStore,
     crypto::{CryptoProvider, aws_lc_rs},
 };
+use tokio::time::Instant;
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
+
+use super::stale::{ConnectedAt, StaleConnections};
 
 /// A generation can be silent for minutes, and NATs forget silent connections.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
@@ -109,13 +113,14 @@ impl Dialer {
             .http2_keep_alive_interval(KEEP_ALIVE)
             .build(connector);
         // Each attempt clones its service, and hyper's client is a large thing to clone.
-        let shared = Arc::new((client, proxy_auth));
+        let shared = Arc::new((client, proxy_auth, StaleConnections::default()));
         Ok(tower::service_fn(move |mut request: Request<Full<Bytes>>| {
-            let (client, proxy_auth) = &*shared;
+            let (client, proxy_auth, stale) = &*shared;
             if let Some(auth) = proxy_auth {
                 request.headers_mut().insert(header::PROXY_AUTHORIZATION, auth.clone());
             }
-            client.request(request)
+            let (watched, shared) = (stale.watch(&mut request), shared.clone());
+            client.request(request).inspect_ok(move |response| shared.2.judge(response, watched))
         }))
     }
 
@@ -206,7 +211,7 @@ struct Stream {
 
 impl Connection for Stream {
     fn connected(&self) -> Connected {
-        self.io.connected().proxy(self.is_forwarded)
+        self.io.connected().proxy(self.is_forwarded).extra(ConnectedAt(Instant::now()))
     }
 }
 

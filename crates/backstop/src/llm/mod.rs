@@ -23,6 +23,7 @@ mod chat;
 mod client;
 mod config;
 mod connect;
+mod stale;
 mod stream;
 mod surrogates;
 

@@ -1,0 +1,385 @@
+//! What an endpoint's calls have shown, kept in one place for every layer to act on.
+//!
+//! The health layer reports each call here. Failover asks where to send a request, the breaker
+//! what a run of failures concerns, and the timeout whether a silent call has hung. Calls are judged
+//! by partition and in the order in which they were sent, and one that is under way is a success
+//! so far.
+
+mod call;
+mod density;
+mod endpoint;
+mod history;
+mod hush;
+mod outage;
+mod partition;
+mod paths;
+mod summary;
+mod suspicion;
+mod trouble;
+mod waits;
+mod workload;
+
+use std::{
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+pub use self::{
+    call::{CallFacts, EvidenceConfig, FailureKind, Phase, SentCall, Workload},
+    summary::{Extent, Summary, Totals},
+    suspicion::Suspicion,
+    trouble::{Advice, Symptom},
+};
+use self::{endpoint::EndpointRecord, partition::PartitionRecord};
+use crate::{Availability, Doubt, Gate, Reason, sync::Mutex};
+
+/// Failures are forgotten once an endpoint has not been needed for this long.
+const UNNEEDED: Duration = Duration::from_secs(30);
+
+/// Callers are taken to be impatient for this long after one has left.
+const IMPATIENT: Duration = Duration::from_secs(60);
+
+/// What a gate keeps for its evidence.
+#[derive(Default)]
+pub(crate) struct Store {
+    record: OnceLock<Mutex<EndpointRecord>>,
+    has_failures: AtomicBool,
+}
+
+/// The evidence about one endpoint, from [`Gate::evidence`].
+///
+/// It knows nothing, and advises against nothing, until a health layer [starts](Self::start) it.
+#[derive(Clone, Copy, Debug)]
+pub struct Evidence<'a>(pub(crate) &'a Gate);
+
+/// A wait that is over.
+#[derive(Clone, Copy, Debug)]
+pub struct EndedWait {
+    /// Which of the call's waits it was.
+    pub phase: Phase,
+    /// How long it lasted.
+    pub waited: Duration,
+    /// Whether it has been [reported](Evidence::overdue) as overdue.
+    pub is_overdue: bool,
+}
+
+impl Evidence<'_> {
+    fn with<T>(self, access: impl FnOnce(&mut EndpointRecord) -> T) -> Option<T> {
+        let store = self.0.store();
+        let mut record = store.record.get()?.lock();
+        let result = access(&mut record);
+        let has_failures = record.has_failures();
+        if has_failures || store.has_failures.load(Relaxed) {
+            store.has_failures.store(has_failures, Relaxed);
+            self.publish(&mut record);
+        }
+        Some(result)
+    }
+
+    /// Degrades the gate while the trouble concerns every partition.
+    fn publish(self, record: &mut EndpointRecord) {
+        let severity = record.severity(Instant::now());
+        let endpoint = &**self.0.name();
+        match (std::mem::replace(&mut record.published, severity), severity) {
+            (before, Some(severity)) if before != Some(severity) => {
+                if before.is_none() {
+                    tracing::warn!(endpoint, "degraded: {}", Doubt::Calls);
+                }
+                self.0.doubt(Doubt::Calls, severity, None);
+            }
+            (Some(_), None) => {
+                tracing::info!(endpoint, "no longer degraded");
+                self.0.trust(Doubt::Calls);
+            }
+            _ => {}
+        }
+    }
+
+    fn with_workload<T: Default>(
+        self,
+        workload: Workload,
+        access: impl FnOnce(&mut PartitionRecord, &EvidenceConfig) -> T,
+    ) -> T {
+        self.with(|record| record.with(workload.partition, access)).unwrap_or_default()
+    }
+
+    fn with_partition<T: Default>(
+        self,
+        call: &SentCall,
+        access: impl FnOnce(&mut PartitionRecord, &EvidenceConfig) -> T,
+    ) -> T {
+        self.with_workload(call.workload(), access)
+    }
+
+    pub(crate) fn recover(self) {
+        self.with(EndpointRecord::recover);
+    }
+
+    pub(crate) fn offer_canaries(self) {
+        self.with(|record| record.offer_canaries(Instant::now()));
+    }
+}
+
+/// Reporting calls.
+impl Evidence<'_> {
+    /// Starts gathering evidence, or goes on under new settings.
+    pub fn start(self, config: EvidenceConfig) {
+        self.0.store().record.get_or_init(|| Mutex::new(EndpointRecord::new(config)));
+        self.with(|record| record.config = config);
+    }
+
+    /// Notes a call that is being sent, and returns it with its [patience](Self::patience).
+    pub fn begin(self, facts: CallFacts, now: Instant) -> Option<(SentCall, Option<Duration>)> {
+        self.with(|record| record.begin(facts, now))
+    }
+
+    /// Notes that a call which has had output is waiting for more, for the first time.
+    pub fn wait_for_more(self, call: &SentCall, now: Instant) -> Option<Duration> {
+        self.with_partition(call, |record, config| {
+            let waits = record.waits(call.workload(), Phase::Rest);
+            waits.begin(call.number_in_partition, Phase::Rest, config, now)
+        })
+    }
+
+    /// Notes the first output of a phase.
+    pub fn output(self, call: &SentCall, wait: EndedWait, now: Instant) {
+        self.with(|record| {
+            record.last_answer = Some(now);
+            if wait.phase == Phase::First {
+                record.hush.answer(call, wait.waited);
+            }
+            record.with(call.workload().partition, |record, _| {
+                record.answer(call, wait.phase);
+                if wait.phase == Phase::First {
+                    record.learn(call, wait.phase, wait.waited, wait.is_overdue, now);
+                }
+            });
+        });
+    }
+
+    /// Notes the longest gap in a call's output, once it has ended.
+    pub fn longest_gap(self, call: &SentCall, wait: EndedWait, now: Instant) {
+        self.with_partition(call, |record, _| {
+            record.learn(call, wait.phase, wait.waited, wait.is_overdue, now)
+        });
+    }
+
+    /// Notes that a call has waited for longer than its patience.
+    pub fn overdue(self, call: &SentCall, phase: Phase, now: Instant) {
+        self.with_partition(call, |record, _| record.overdue(call, phase, now));
+    }
+
+    /// Notes a call that has ended well, or whose caller has left while output was coming.
+    pub fn succeed(self, call: &SentCall, now: Instant) {
+        self.with(|record| record.succeed(call, now));
+    }
+
+    /// Notes a call that was given up during a wait.
+    pub fn give_up(self, call: &SentCall, wait: EndedWait, now: Instant) {
+        self.with(|record| {
+            if wait.phase == Phase::First {
+                record.hush.give_up(call, &record.config, now);
+            }
+            let is_lost = record.with(call.workload().partition, |record, config| {
+                record.give_up(call, wait.phase, wait.waited, wait.is_overdue, config, now)
+            });
+            match (is_lost, wait.phase) {
+                (false, Phase::Rest) => record.succeed(call, now),
+                _ => record.skip(call),
+            }
+            if is_lost {
+                record.lose();
+            }
+        });
+    }
+
+    /// Notes a call that has ended in `phase` in a way that says nothing of the endpoint.
+    pub fn skip(self, call: &SentCall, phase: Phase) {
+        self.with_partition(call, |record, _| {
+            record.waits(call.workload(), phase).forget(call.number_in_partition)
+        });
+        self.with(|record| {
+            record.hush.forget(call);
+            record.skip(call);
+        });
+    }
+
+    /// Notes a call that has timed out with no output, if others were answered meanwhile, and returns
+    /// whether they were. Such a call may have been behind them in a queue, so it is only silent.
+    pub fn excuse_timeout(self, call: &SentCall, now: Instant) -> bool {
+        let is_excused = self.with(|record| record.last_answer > Some(call.sent)) == Some(true);
+        if is_excused {
+            let waited = now - call.sent;
+            self.with(|record| record.note_failure_time(waited));
+            self.give_up(call, EndedWait { phase: Phase::First, waited, is_overdue: true }, now);
+        }
+        is_excused
+    }
+
+    /// Notes a failure. If it may be the request's own, it counts only once the suspicion that is
+    /// returned is settled or dropped.
+    pub fn fail(
+        self,
+        call: &SentCall,
+        phase: Phase,
+        kind: FailureKind,
+        now: Instant,
+    ) -> Option<Suspicion> {
+        self.with_partition(call, |record, _| {
+            record.waits(call.workload(), phase).forget(call.number_in_partition)
+        });
+        let is_suspect = self.with(|record| {
+            let is_suspect = record.fail(call, kind, now)
+                && phase == Phase::First
+                && !call.facts.has_failed_here;
+            if !is_suspect {
+                record.settle(call, phase, !call.facts.has_failed_here, now);
+            }
+            is_suspect
+        })?;
+        is_suspect.then(|| Suspicion::new(self.0.clone(), *call, kind, now))
+    }
+}
+
+/// Acting on them.
+impl Evidence<'_> {
+    /// Whether a health layer reports the endpoint's calls.
+    #[inline]
+    pub fn is_gathered(self) -> bool {
+        self.0.store().record.get().is_some()
+    }
+
+    /// How the endpoint stands.
+    pub fn summary(self) -> Option<Summary> {
+        self.with(|record| record.summary(Instant::now()))
+    }
+
+    /// How long a wait may last before it is overdue, if that is known.
+    pub fn patience(self, workload: Workload, phase: Phase) -> Option<Duration> {
+        self.with_workload(workload, |record, config| {
+            record.waits(workload, phase).patience(phase, config)
+        })
+    }
+
+    /// Where a request should go. Where nothing is known of how long its workload takes, the history
+    /// of one of the `siblings` is borrowed, and a first attempt may be sent there to get one.
+    pub fn advise<'g>(
+        self,
+        workload: Workload,
+        is_first_attempt: bool,
+        siblings: impl Iterator<Item = &'g Gate>,
+    ) -> Option<Advice> {
+        let (advice, is_new) =
+            self.with(|record| record.advise(workload, is_first_attempt, Instant::now()))?;
+        for sibling in
+            siblings.take(if is_new { usize::MAX } else { 0 }).filter(|&sibling| sibling != self.0)
+        {
+            self.borrow(workload, sibling.evidence());
+        }
+        Some(advice)
+    }
+
+    fn borrow(self, workload: Workload, lender: Evidence<'_>) {
+        for phase in [Phase::First, Phase::Rest] {
+            let known = self
+                .with_workload(workload, |record, _| record.waits(workload, phase).borrowed.len());
+            if let Some(Some(history)) =
+                lender.with(|record| record.history(workload, phase, known))
+            {
+                self.with_workload(workload, |record, _| {
+                    record.waits(workload, phase).borrowed = history
+                });
+            }
+        }
+    }
+
+    /// What the failure of such a call concerns.
+    pub fn extent(self, facts: &CallFacts, kind: FailureKind) -> Extent {
+        self.with(|record| record.extent(facts, kind, Instant::now())).unwrap_or(Extent::Endpoint)
+    }
+
+    /// Whether a refusal of the credential may be about this path alone, since others take it.
+    pub fn doubts_refusal(self, facts: &CallFacts) -> bool {
+        self.with(|record| record.paths.reconsider(facts, FailureKind::Credential))
+            == Some(FailureKind::Ambiguous)
+    }
+
+    /// The failures in a row of one workload's partition, in the order sent.
+    pub fn failures_in_a_row(self, workload: Workload) -> u32 {
+        self.with_workload(workload, |record, _| record.outage.failures_in_a_row())
+    }
+
+    /// Whether what has shut the endpoint for `reason` says nothing of such a call.
+    pub fn spares(self, facts: &CallFacts, reason: Reason, is_last_resort: bool) -> bool {
+        let spares = |record: &mut EndpointRecord| match reason {
+            Reason::Parked => record.paths.spares(facts.path, is_last_resort),
+            _ => record.spares_partition(facts.workload.partition, Instant::now()),
+        };
+        reason.needs_trial() && self.with(spares) == Some(true)
+    }
+
+    /// Whether a failed trial may be its own request's fault, and so say nothing of this one.
+    pub fn distrusts_trials(self, workload: Workload) -> bool {
+        self.with(|record| record.last_failure == Some(FailureKind::Crash)) == Some(true)
+            || self.with_workload(workload, |record, _| record.is_recent(record.last_poison))
+    }
+
+    /// Notes that a caller has left while its request was waiting for the endpoint.
+    pub fn note_departure(self) {
+        self.with(|record| record.last_departure = Some(Instant::now()));
+    }
+
+    /// Whether callers have lately left sooner than wait for the endpoint.
+    pub fn has_impatient_callers(self) -> bool {
+        self.with(|record| record.last_departure)
+            .flatten()
+            .is_some_and(|at| at.elapsed() < IMPATIENT)
+    }
+
+    /// How long the workload's slower answers have lately taken, to their ends.
+    pub fn answer_time(self, workload: Workload) -> Duration {
+        self.with_workload(workload, |record, _| record.workload(workload).answer_time)
+    }
+
+    /// How long a call must last to be a success so far.
+    pub fn proof_time(self) -> Option<Duration> {
+        self.with(|record| call::outlives(record.failure_time))
+    }
+
+    /// Whether a call that was sent then, and is still silent, is one of many that never answer.
+    pub fn is_hung(self, workload: Workload, sent: Instant) -> bool {
+        let now = Instant::now();
+        self.with_workload(workload, |record, config| {
+            record.review(config, now);
+            let patience = record.waits(workload, Phase::First).patience(Phase::First, config);
+            record.is_hung(workload, sent)
+                && (record.trouble.is_some()
+                    || patience.is_some_and(|patience| now - sent >= patience))
+        })
+    }
+
+    /// Whether the endpoint's last calls went badly. This takes no lock.
+    #[inline]
+    pub fn may_have_failures(self) -> bool {
+        self.0.store().has_failures.load(Relaxed) || self.0.may_be_shut()
+    }
+
+    /// Notes that a better endpoint has served a request. No call will show a backup to be well
+    /// again, so after a while its failures are forgotten, unless its key or its probes are bad.
+    pub fn note_unneeded(self) {
+        let is_excused = match self.0.availability() {
+            Availability::Shut { .. } => false,
+            _ => self.0.shut_until(Reason::Parked).is_none() && !self.0.has_doubt(Doubt::Probes),
+        };
+        if is_excused
+            && self.with(|record| record.is_idle_for(UNNEEDED, Instant::now())) == Some(true)
+        {
+            self.0.recover();
+        }
+    }
+}
