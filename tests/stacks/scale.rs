@@ -156,7 +156,7 @@ async fn at_200_a_second_traffic_stays_on_a_healthy_primary_and_leaves_a_hung_on
         run(Load { per_second: 200.0, seconds: 420.0, stream_share: 0.5, hangs: 330.0..f64::MAX })
             .await;
     let late = hung.iter().filter(|&&at| at > 390.0).count();
-    assert!(served.primary_share(0.0, 330.0) > 0.99);
+    assert!(served.primary_share(0.0, 330.0) > 0.99, "{}", served.primary_share(0.0, 330.0));
     // A minute on, and long before any timeout, all but the canaries go elsewhere.
     assert!(late < 30 * 200 / 40, "{late} calls hung in the last 30 s");
 }
