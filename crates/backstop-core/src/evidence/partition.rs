@@ -263,7 +263,9 @@ impl PartitionRecord {
             // What is lost cannot be tried elsewhere, so only its timing tells one tenant's burst.
             let span = crowd[crowd.len() - 1].sent.max(call.sent) - crowd[0].sent;
             let later = self.next - crowd[0].number_in_partition;
-            if setback != Setback::Failed && span < self.outage.gap_before(crowd[0].sent, later) {
+            let may_be_burst = setback == Setback::Broken
+                || symptom == Symptom::Silence && self.latest_answer > Some(number);
+            if may_be_burst && span < self.outage.gap_before(crowd[0].sent, later) {
                 return;
             }
             marks = crowd;
