@@ -28,6 +28,9 @@ const UNUSUAL: f64 = 0.5;
 /// workload is this many times older than it is.
 const WARM_UP: u32 = 5;
 
+/// Calls that were all sent this long ago keep no request from finding out how things are now.
+const STALE: Duration = Duration::from_secs(300);
+
 /// Silent calls that were all sent within this may be one batch of long ones.
 const BATCH: Duration = Duration::from_secs(1);
 
@@ -93,8 +96,11 @@ impl PartitionRecord {
 
     pub(super) fn advise(&mut self, workload: Workload, may_scout: bool, now: Instant) -> Advice {
         let alive = self.latest_answer;
+        let is_stale = self.last_sent.is_some_and(|at| now - at >= STALE);
         match self.trouble_for(workload) {
+            Some(trouble) if is_stale => Advice::Canary(trouble.severity()),
             Some(trouble) => trouble.advise(now),
+            None if is_stale => Advice::Ready,
             None => {
                 let scouts = may_scout
                     && (self.waits(workload, Phase::First).takes_scout(alive, now)
@@ -124,6 +130,9 @@ impl PartitionRecord {
             trouble.workloads |= bit(index);
             trouble.strikes_late |= phase == Phase::Rest;
             trouble.failure_time = trouble.failure_time.max(now - run.first);
+            if now - run.last >= STALE {
+                trouble.offer_canary(now);
+            }
             self.extend_hang(run.first..=run.last);
         }
     }
