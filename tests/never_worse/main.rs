@@ -1,5 +1,6 @@
 //! Never worse than no Backstop: the same arrivals and the same luck, through a preset and through a
-//! bare client of the first endpoint. `SEEDS=0..100000` chooses the worlds.
+//! bare client of the first endpoint. `SEEDS=0..100000` or `SEEDS=3,14` chooses the worlds, and
+//! `TRACE=1` prints each call and each loss.
 
 mod bare;
 mod presets;
@@ -7,7 +8,6 @@ mod providers;
 mod world;
 
 use std::{
-    ops::Range,
     sync::{Arc, Mutex},
     thread,
 };
@@ -33,10 +33,14 @@ struct Totals {
     disturbed: Vec<u64>,
 }
 
-fn seeds() -> Range<u64> {
+fn seeds() -> impl Iterator<Item = u64> {
+    let number = |text: &str| text.parse::<u64>().expect("SEEDS is such as 0..1000 or 3,14");
+    let range = |part: &str| match part.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(part)..number(part) + 1,
+    };
     let seeds = std::env::var("SEEDS").unwrap_or("0..200".into());
-    let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..1000");
-    first.parse().unwrap()..end.parse().unwrap()
+    seeds.split(',').map(range).collect::<Vec<_>>().into_iter().flatten()
 }
 
 fn play(seed: u64, totals: &Mutex<Totals>) {

@@ -1,12 +1,12 @@
 //! Plays a world through one of the presets, with its defaults.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{Arc, LazyLock, Mutex},
     time::Duration,
 };
 
 use backstop::{
-    BoxClient, CallKind, Deadline, Endpoint, Partition, Stack, StackHandle,
+    BoxClient, CallKind, Deadline, Endpoint, Ledger, Partition, Stack, StackHandle,
     health::{AlertConfig, Monitor},
     llm::{Client, EndpointConfig, Provider},
 };
@@ -28,6 +28,8 @@ const WHOLE: &str = r#"{"choices":[{"message":{"content":"Hi"},"finish_reason":"
 const DELTA: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"Hi\"}}]}\n\n";
 const FINISH: &str =
     "data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"stop\"}]}\n\ndata: [DONE]\n\n";
+
+static IS_TRACED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TRACE").is_some());
 
 pub(crate) struct Played {
     /// Whether each request got its whole answer.
@@ -65,6 +67,10 @@ fn reply(world: &World, providers: &Mutex<Providers>, endpoint: usize, call: &Ca
         return found.map_or_else(Reply::ok, |found| fault(found.kind, 0.01));
     };
     let (behaviour, quota) = providers.lock().unwrap().call(world, arrival, endpoint, now);
+    if *IS_TRACED {
+        let Arrival { id, model, is_poison, .. } = arrival;
+        println!("{now:.3} call {id} m{model} poison={is_poison} e{endpoint} {behaviour:.3?}");
+    }
     let reply = match behaviour {
         Behaviour::Answer { first, rest } if arrival.is_stream => {
             let gap = secs(rest / GAPS as f64);
@@ -152,13 +158,21 @@ pub(crate) async fn play(world: &Arc<World>, arrivals: &[Arrival]) -> Played {
     for &arrival in arrivals {
         sleep_until(start + secs(arrival.at)).await;
         let response = client.send(request(world, arrival));
-        let answer = async {
-            let response = response.await.ok().filter(|response| response.status() == 200)?;
+        let answer = async move {
+            let result = response.await;
+            if let Some(ledger) = Ledger::of(result.as_ref()).filter(|_| *IS_TRACED) {
+                println!("{:.3} end {} {ledger}", start.elapsed().as_secs_f64(), arrival.id);
+            }
+            let response = result.ok().filter(|response| response.status() == 200)?;
             response.into_body().collect().await.ok()
         };
         let patience = secs(arrival.patience.unwrap_or(PATIENT));
         requests.spawn(async move {
-            (arrival.id, matches!(timeout(patience, answer).await, Ok(Some(_))))
+            let is_served = matches!(timeout(patience, answer).await, Ok(Some(_)));
+            if *IS_TRACED && !is_served {
+                println!("{:.3} lost {arrival:.3?}", start.elapsed().as_secs_f64());
+            }
+            (arrival.id, is_served)
         });
     }
     let mut served = vec![false; arrivals.len()];

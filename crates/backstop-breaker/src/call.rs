@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backstop_core::Partition;
 use tokio::time::Instant;
 
 use crate::outage::YOUNG_PAUSE;
@@ -39,6 +40,7 @@ pub(crate) struct Applicant {
 pub(crate) struct Testimony {
     /// What opened the circuit says nothing of this request.
     pub(crate) is_spared: bool,
+    pub(crate) partition: Partition,
     pub(crate) has_failed: bool,
     /// Other requests' trials say little, since some fail through their own fault.
     pub(crate) distrusts_trials: bool,

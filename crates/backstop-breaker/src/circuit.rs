@@ -107,6 +107,7 @@ impl Circuit {
             evidence: facts.map(|facts| Testimony {
                 is_spared: reason
                     .is_some_and(|reason| evidence.spares(&facts, reason, is_last_resort)),
+                partition: facts.workload().partition(),
                 has_failed: facts.has_failed(),
                 distrusts_trials: evidence.distrusts_trials(facts.workload()),
                 has_impatient_callers: evidence.has_impatient_callers(),

@@ -1,7 +1,7 @@
 //! One circuit's rules. It is given the time, and keeps "open until" in the gate, where failover,
 //! probes and operators can see and change it.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use backstop_core::{
     Class, Error, ErrorKind, Gate, Reason, Verdict,
@@ -21,10 +21,8 @@ use crate::{
 /// even in an old outage. That is longer than the SDKs' own retries would have gone on.
 const HOLD: Duration = Duration::from_secs(3);
 
-/// Once an outage has lasted this long, that wait would save under one request in a hundred.
-const HOPELESS: Duration = Duration::from_secs(300);
-
-/// A request that has failed before leaves a trial to a fresh one for this long.
+/// A request that has failed before, or whose partition has had its turn, leaves a trial to
+/// another for this long.
 const COURTESY: Duration = Duration::from_millis(250);
 
 /// A trial that has kept this many requests out no longer holds its slot, once it is old enough
@@ -148,12 +146,12 @@ impl Machine {
             true => outage.last_resort_due(until, &self.config, evidence.is_some()),
             false => until,
         };
-        let due =
-            if evidence.is_some_and(|evidence| evidence.has_failed) { due + COURTESY } else { due };
+        let yields = evidence
+            .is_some_and(|asker| outage.turns.must_yield(asker.partition) || asker.has_failed);
+        let due = if yields { due + COURTESY } else { due };
         if now < due {
-            let is_held = eager
-                .and_then(|eager| eager.arrived)
-                .is_some_and(|arrived| now < arrived + HOLD && now < outage.began + HOPELESS);
+            let is_held =
+                eager.and_then(|eager| eager.arrived).is_some_and(|arrived| now < arrived + HOLD);
             let is_worth_waiting = is_held || outage.is_young(now) || !outage.trials.is_empty();
             // Other calls may close the circuit at any moment, so it waits for as long as it can.
             let wait = match is_worth_waiting && eager.is_some_and(|eager| eager.is_pressed()) {
@@ -181,6 +179,7 @@ impl Machine {
         }
         outage.trials.push_back((number, now));
         (outage.last_tried, outage.passes) = (now, 0);
+        evidence.into_iter().for_each(|asker| outage.turns.take(asker.partition));
         tracing::debug!(endpoint = &**self.gate.name(), "letting a trial through");
         Ok(CallId { number, is_trial: true })
     }
@@ -280,10 +279,12 @@ impl Machine {
 
     pub(crate) fn open(&mut self, reason: Reason, next: u64, now: Instant) {
         let Pauses { first, most, are_defaults } = self.config.pauses(reason);
-        let before = self.outage.take();
+        let mut before = self.outage.take();
         let mut outage =
             Outage::new(reason, before.as_ref().map_or(now, |before| before.began), now, first);
         outage.last_needed = before.as_ref().and_then(|before| before.last_needed);
+        outage.turns =
+            before.as_mut().map(|before| mem::take(&mut before.turns)).unwrap_or_default();
         let is_needed =
             reason == Reason::CircuitOpen && outage.last_needed.is_some_and(|at| now < at + YOUNG);
         let most =

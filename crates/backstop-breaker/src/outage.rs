@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use backstop_core::Reason;
+use backstop_core::{Partition, Reason};
 use tokio::time::Instant;
 
 use crate::BreakerConfig;
@@ -13,6 +13,9 @@ pub(crate) const YOUNG_PAUSE: Duration = Duration::from_millis(900);
 
 /// With nowhere else to go, a trial is let through this often, unless the user has set the pauses.
 pub(crate) const LAST_RESORT: Duration = Duration::from_secs(5);
+
+/// After this many partitions have had a trial, the turns start again.
+const MAX_TURNS: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct Outage {
@@ -28,6 +31,31 @@ pub(crate) struct Outage {
     pub(crate) passes: u32,
     /// Counted in inconclusive trials.
     pub(crate) credit: u32,
+    pub(crate) turns: TrialTurns,
+}
+
+/// Gives each partition its turn at a trial, since one may stay broken when the others are well.
+#[derive(Debug, Default)]
+pub(crate) struct TrialTurns {
+    tried: Vec<Partition>,
+    is_another_waiting: bool,
+}
+
+impl TrialTurns {
+    /// Notes who is asking, and returns whether it should let another partition go first.
+    pub(crate) fn must_yield(&mut self, partition: Partition) -> bool {
+        let has_had_turn = self.tried.contains(&partition);
+        self.is_another_waiting |= !has_had_turn;
+        has_had_turn && self.is_another_waiting
+    }
+
+    pub(crate) fn take(&mut self, partition: Partition) {
+        if self.tried.contains(&partition) || self.tried.len() == MAX_TURNS {
+            self.tried.clear();
+        }
+        self.tried.push(partition);
+        self.is_another_waiting = false;
+    }
 }
 
 impl Outage {
@@ -41,6 +69,7 @@ impl Outage {
             last_needed: None,
             passes: 0,
             credit: 0,
+            turns: TrialTurns::default(),
         }
     }
 

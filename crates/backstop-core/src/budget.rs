@@ -16,6 +16,7 @@ const RESEND: u64 = 1000;
 pub struct Budget {
     balance: Arc<AtomicU64>,
     per_request: u64,
+    reserve: u64,
     ceiling: u64,
 }
 
@@ -36,6 +37,7 @@ impl Budget {
         Ok(Self {
             balance: Arc::new(AtomicU64::new(u64::from(reserve) * RESEND)),
             per_request: (ratio * RESEND as f64).round() as u64,
+            reserve: u64::from(reserve) * RESEND,
             ceiling: u64::from(ceiling) * RESEND,
         })
     }
@@ -72,7 +74,18 @@ impl Budget {
     /// Pays for one resend, if the balance allows.
     #[must_use]
     pub fn withdraw(&self) -> bool {
-        self.balance.fetch_update(Relaxed, Relaxed, |balance| balance.checked_sub(RESEND)).is_ok()
+        self.withdraw_above(0)
+    }
+
+    /// Pays for a resend that is unlikely to help, if half of the reserve is then left for others.
+    #[must_use]
+    pub fn withdraw_spare(&self) -> bool {
+        self.withdraw_above(self.reserve / 2)
+    }
+
+    fn withdraw_above(&self, floor: u64) -> bool {
+        let pay = |balance: u64| balance.checked_sub(RESEND).filter(|&left| left >= floor);
+        self.balance.fetch_update(Relaxed, Relaxed, pay).is_ok()
     }
 }
 

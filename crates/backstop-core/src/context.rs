@@ -58,7 +58,7 @@ use std::{sync::Arc, time::Duration};
 use http::Request;
 use tokio::time::Instant;
 
-use crate::{Deadline, Gate, Ledger, body::UploadProgress, time};
+use crate::{Deadline, Gate, Ledger, body::UploadProgress, permits::Handover, time};
 
 /// What outer layers have decided about a request. The first layer with something to say adds it.
 #[derive(Clone, Debug, Default)]
@@ -74,6 +74,8 @@ pub struct RequestContext {
     pub placement: Option<Placement>,
     /// Set if the body is read while it is sent.
     pub upload: Option<UploadProgress>,
+    /// A permit that failover has waited for, on its way to the bulkhead that it is from.
+    pub permit: Option<Handover>,
     /// When the outermost deadline layer got the request.
     pub arrived: Option<Instant>,
     /// Set by the timeout layer, so that a stack further inside is known to be part of the call.
@@ -100,6 +102,7 @@ impl RequestContext {
             ledger: None,
             placement: None,
             upload: None,
+            permit: None,
             arrived: None,
             is_attempt: false,
         };

@@ -3,7 +3,7 @@ use std::{any::Any, borrow::Cow, error::Error as StdError, fmt, time::Duration};
 use bytes::Bytes;
 use http::{Response, StatusCode};
 
-use crate::{Class, Ledger, Verdict, evidence::Suspicion, transport};
+use crate::{Class, Ledger, Verdict, evidence::Suspicion, permits::Permits, transport};
 
 /// Any error, boxed.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -39,6 +39,8 @@ pub enum ErrorKind {
     CoolingDown,
     /// Not sent: it would overrun a rate limit.
     RateLimited,
+    /// Not sent: as many calls are under way as the bulkhead allows.
+    Overloaded,
     /// Not sent: too many requests are waiting.
     QueueFull,
     /// Not sent: no endpoint may take the request.
@@ -51,8 +53,19 @@ impl ErrorKind {
         use ErrorKind::*;
         matches!(
             self,
-            BadRequest | CircuitOpen | CoolingDown | RateLimited | QueueFull | NoEndpoint
+            BadRequest
+                | CircuitOpen
+                | CoolingDown
+                | RateLimited
+                | Overloaded
+                | QueueFull
+                | NoEndpoint
         )
+    }
+
+    /// Whether the request was turned away by a rate limit or a stated wait.
+    pub fn is_paced(self) -> bool {
+        matches!(self, Self::RateLimited | Self::CoolingDown)
     }
 
     /// Whether a clock ran out.
@@ -77,6 +90,7 @@ impl fmt::Display for ErrorKind {
             Self::CircuitOpen => "the circuit is open",
             Self::CoolingDown => "the server asked for a pause",
             Self::RateLimited => "the rate limit is used up",
+            Self::Overloaded => "too many calls are under way",
             Self::QueueFull => "too many requests are waiting",
             Self::NoEndpoint => "no endpoint can take the request",
         })
@@ -100,6 +114,7 @@ struct Detail {
     response: Option<Response<Bytes>>,
     ledger: Option<Ledger>,
     suspicion: Option<Suspicion>,
+    permits: Option<Permits>,
 }
 
 impl Error {
@@ -172,6 +187,18 @@ impl Error {
     pub fn with_ledger(mut self, ledger: Ledger) -> Self {
         self.detail_mut().ledger = Some(ledger);
         self
+    }
+
+    /// Adds the permits of the bulkhead that is refusing the request.
+    #[must_use]
+    pub fn with_permits(mut self, permits: Permits) -> Self {
+        self.detail_mut().permits = Some(permits);
+        self
+    }
+
+    /// The permits to wait for, if a bulkhead has refused the request.
+    pub fn permits(&self) -> Option<&Permits> {
+        self.detail.as_ref()?.permits.as_ref()
     }
 
     /// What went wrong.

@@ -39,7 +39,7 @@ pub struct Weight(pub u64);
 pub struct AnswerSize(pub u64);
 
 /// Separates calls whose times to first output cannot be compared.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CallKind {
     /// The answer comes in one piece.

@@ -103,7 +103,9 @@ impl Ledger {
 
     /// Whether the request seems to make servers fail, so that to send it again would be in vain.
     pub fn is_poison(&self) -> bool {
-        self.attempts.iter().all(|attempt| attempt.failure() == Some(FailureKind::Crash))
+        let crashes =
+            self.attempts.iter().filter(|attempt| attempt.failure() == Some(FailureKind::Crash));
+        crashes.count() >= self.attempts.len().min(2)
             && self.suspicions().next().is_some_and(Suspicion::is_poison)
     }
 
@@ -182,7 +184,8 @@ impl Attempt {
         self.error
     }
 
-    pub(crate) fn may_be_requests_fault(&self) -> bool {
+    /// Whether the request itself may have caused the failure.
+    pub fn may_be_requests_fault(&self) -> bool {
         self.suspicion.is_some() || self.failure().is_some_and(FailureKind::may_be_requests_fault)
     }
 

@@ -28,6 +28,7 @@ pub mod evidence;
 pub mod headers;
 pub mod observe;
 pub mod origin;
+pub mod permits;
 pub mod queue;
 pub mod rate_limit;
 pub mod resend;
@@ -58,6 +59,7 @@ pub use extensions::{
 };
 pub use gate::{Availability, Change, CircuitState, Doubt, Gate, Gates, Reason};
 pub use ledger::{Attempt, Ledger, Stop};
+pub use permits::Priority;
 pub use progress::Progress;
 pub use resend::{Cloned, Collected, Resend};
 pub use route::Route;

@@ -154,6 +154,13 @@ pub struct ObservedBody<B: ResponseBody, O: Observer> {
     watch: EndGuard<O>,
 }
 
+impl<B: ResponseBody, O: Observer> ObservedBody<B, O> {
+    /// A body that belongs to no call.
+    pub fn unobserved(inner: B) -> Self {
+        Self { inner, progress: None, watch: EndGuard(None) }
+    }
+}
+
 // Only `inner` is ever pinned, and it is `Unpin`.
 impl<B: ResponseBody, O: Observer> Unpin for ObservedBody<B, O> {}
 

@@ -24,7 +24,7 @@ use crate::{
 /// How often a line is searched for waiters that cannot be served in time.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Lines that are first in, first out, and together bounded in requests and bytes.
+/// Lines that are first in, first out until a caller leaves one, and together bounded in requests and bytes.
 ///
 /// Requests that can be served by the same things share a line. Only the first of a line tries
 /// again, so the end of a wait starts no stampede.
@@ -166,11 +166,13 @@ impl Queue {
     }
 
     /// Notes that a caller has left this line. It is too long for them, so until it is empty the
-    /// newest request goes next: that one has the most time left to use its turn.
-    pub fn note_departure(&self, line: u64) {
-        if let Some(line) = self.0.state.lock().lines.get_mut(&line) {
-            line.serves_newest = true;
-        }
+    /// newest request goes next: that one has the most time left to use its turn. Returns what the
+    /// line is waiting for.
+    pub fn note_departure(&self, line: u64) -> Option<ErrorKind> {
+        let mut state = self.0.state.lock();
+        let line = state.lines.get_mut(&line)?;
+        line.serves_newest = true;
+        Some(line.forecast?.kind)
     }
 
     /// Joins a line and waits to be its first.

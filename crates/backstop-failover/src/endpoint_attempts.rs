@@ -108,8 +108,12 @@ impl EndpointAttempts {
             let Some(index) = attempt.endpoint().and_then(|name| self.pool.index_of(name)) else {
                 continue;
             };
+            // A scarce turn is better spent on a request that has not failed.
+            let is_outbid =
+                attempt.may_be_requests_fault() && self.gate(index).evidence().is_shedding();
             self.update(index, |state| {
                 state.tries += 1;
+                state.is_ruled_out |= is_outbid;
                 state.is_ruled_out |= !attempt.verdict().class().retry_here();
                 state.may_have_processed |= attempt.may_have_been_processed();
                 state.first_failed.get_or_insert(attempt.ended());
@@ -209,6 +213,18 @@ impl EndpointAttempts {
         })
     }
 
+    /// Chooses this endpoint, if it will do.
+    pub(crate) fn pick_only(
+        &self,
+        only: usize,
+        tolerance: Tolerance,
+        now: Instant,
+    ) -> Option<Pick> {
+        let is_free = self.each[only].is_free() && self.own_wait(only, now).is_none();
+        self.pool
+            .pick(self.route.as_ref(), &self.facts, tolerance, |index| is_free && index == only)
+    }
+
     /// Chooses an endpoint that a breaker has shut, since that breaker may allow an early trial.
     pub(crate) fn pick_last_resort(&mut self, now: Instant) -> Option<Pick> {
         let index = (self.last_resorts..self.each.len()).find(|&index| {
@@ -230,6 +246,12 @@ impl EndpointAttempts {
         refusals.min_by_key(|refusal| {
             (!refusal.is_worth_waiting, refusal.until.is_none(), refusal.until)
         })
+    }
+
+    /// The soonest of the refusals that say when they end.
+    pub(crate) fn soonest_stated(&self, now: Instant) -> Option<Refusal> {
+        let refusals = self.remaining().filter_map(|index| self.obstacle(index, now));
+        refusals.filter(|refusal| refusal.until.is_some()).min_by_key(|refusal| refusal.until)
     }
 
     /// Whether some endpoint is worth another attempt, and after what wait.
@@ -259,6 +281,11 @@ impl EndpointAttempts {
         })
     }
 
+    /// The first endpoint that is left to the request.
+    pub(crate) fn first_remaining(&self) -> Option<usize> {
+        self.remaining().next()
+    }
+
     /// The endpoints that are not ruled out.
     fn remaining(&self) -> impl Iterator<Item = usize> {
         (0..self.each.len()).filter(|&index| !self.each[index].is_ruled_out)
@@ -269,8 +296,22 @@ impl EndpointAttempts {
         if let Some(told) = self.each[index].told.filter(|&told| now < told) {
             return Some(Refusal::worth_waiting(ErrorKind::CoolingDown, told));
         }
+        if let Some(refusal) = self.better_wait(index) {
+            return Some(refusal);
+        }
         let our_turn = self.end_of_blip(index, now).or_else(|| self.end_of_courtesy(index, now))?;
         Some(Refusal::worth_waiting(ErrorKind::CircuitOpen, our_turn))
+    }
+
+    /// The last attempt does not go to a backup that has failed, if a first choice only needs a wait.
+    fn better_wait(&self, index: usize) -> Option<Refusal> {
+        if !self.leaves_trials || self.each[index].tries == 0 || !self.is_backup(index) {
+            return None;
+        }
+        let first_choices = self.remaining().filter(|&other| !self.is_backup(other));
+        first_choices.filter_map(|other| self.each[other].refusal).find(|refusal| {
+            refusal.kind.is_paced() && refusal.until.is_some_and(|until| until < self.give_up)
+        })
     }
 
     /// Quick resends into a run of failures would spend the request's attempts before it is over.
@@ -291,7 +332,7 @@ impl EndpointAttempts {
 
     /// How long the request's answer may take, at the first endpoint that is left to it.
     pub(crate) fn answer_time(&self) -> Duration {
-        let first = self.remaining().next().map(|index| self.gate(index).evidence());
+        let first = self.first_remaining().map(|index| self.gate(index).evidence());
         first.map_or(Duration::ZERO, |evidence| evidence.answer_time(self.facts.workload()))
     }
 

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use backstop_core::{attempts::AttemptStart, evidence::Workload, queue::QueueSlot, time};
+use backstop_core::{attempts::AttemptStart, evidence::Workload, time};
 use tokio::time::{Instant, timeout_at};
 
 use crate::pool::Pool;
@@ -47,18 +47,21 @@ impl<F> Flight<F> {
 }
 
 impl<F: Future> Flights<F> {
-    /// `place` is given up once an attempt is really under way, and not merely being refused.
+    /// `under_way` is told the endpoint once an attempt is really under way, and not merely being
+    /// refused.
     pub(crate) async fn next(
         &mut self,
         pool: &Pool,
-        place: &mut Option<QueueSlot>,
+        mut under_way: impl FnMut(usize),
     ) -> Event<F::Output> {
         loop {
             let due =
                 self.all.iter().filter_map(|flight| flight.overdue_at(pool, self.workload)).min();
             let landing = poll_fn(|cx| {
                 let landed = self.poll_landing(cx);
-                place.take_if(|_| landed.is_pending());
+                if let Some(flight) = self.all.last().filter(|_| landed.is_pending()) {
+                    under_way(flight.index);
+                }
                 landed
             });
             let landed = match due {

@@ -63,6 +63,15 @@ impl Meters {
             gauge!(name, "endpoint" => label.clone()).set(health.map_or(f64::NAN, read));
         };
         set("backstop_in_flight", |health| health.in_flight as f64);
+        set("backstop_concurrency_limit", |health| {
+            health.limit.map_or(f64::INFINITY, |limit| limit as f64)
+        });
+        set("backstop_queued", |health| health.queued as f64);
+        if let Some(health) = health {
+            counter!("backstop_spilled_total", "endpoint" => label.clone())
+                .absolute(health.spilled);
+            counter!("backstop_shed_total", "endpoint" => label.clone()).absolute(health.shed);
+        }
         set("backstop_endpoint_status", |health| match health.status {
             Status::Healthy => 0.0,
             Status::Degraded => 1.0,

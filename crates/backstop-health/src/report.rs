@@ -68,6 +68,14 @@ pub struct EndpointHealth {
     pub throttled: u64,
     /// Calls under way, with their bodies.
     pub in_flight: usize,
+    /// The most calls that its bulkhead allows, once that is set or has been learned.
+    pub limit: Option<usize>,
+    /// Requests that are waiting for its bulkhead.
+    pub queued: usize,
+    /// Requests that found it full, and went to another endpoint.
+    pub spilled: u64,
+    /// Requests that found it full, and were refused.
+    pub shed: u64,
     /// The share of successes among the last 100 successes and failed requests.
     pub success_rate: Option<f64>,
     /// The moving average of the time to first output, over successes.
@@ -158,6 +166,9 @@ impl fmt::Display for Report {
                 endpoint.success_rate.map_or("-".into(), |rate| format!("{:.0}%", rate * 100.0));
             write!(f, "\n{name:width$}  {status:9}  {circuit:9}  {latency:>9}  {rate:>7}")?;
             write!(f, "  {requests:>9}  {errors:>9}")?;
+            if let EndpointHealth { limit: Some(limit), queued, spilled, shed, .. } = endpoint {
+                write!(f, "  limit {limit}: {queued} queued, {spilled} spilled, {shed} shed")?;
+            }
             if let Some(reason) = &endpoint.reason {
                 write!(f, "  {reason}")?;
             }

@@ -60,6 +60,7 @@ impl FromIterator<Self> for HealthHandle {
 impl Record {
     pub(crate) fn read(&self) -> (EndpointHealth, Counts, Summary) {
         let summary = self.gate.evidence().summary().expect("a record starts its gate's evidence");
+        let occupancy = self.gate.permits().map(|permits| permits.occupancy()).unwrap_or_default();
         let tracker = self.tracker.lock();
         let availability = self.gate.availability();
         let (status, reason, back_in) =
@@ -75,6 +76,10 @@ impl Record {
             errors: tracker.counts.errors,
             throttled: tracker.counts.throttled,
             in_flight: tracker.in_flight,
+            limit: occupancy.limit,
+            queued: occupancy.queued,
+            spilled: occupancy.spilled,
+            shed: occupancy.shed,
             success_rate: summary.success_rate,
             latency: tracker.latency,
             consecutive_failures: summary.failures_in_a_row,

@@ -60,7 +60,7 @@ impl Problem {
                 (StatusCode::BAD_REQUEST, "no_suitable_endpoint")
             }
             (kind, _) if kind.is_timeout() => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
-            (ErrorKind::QueueFull | ErrorKind::NoRoom, _) => {
+            (ErrorKind::Overloaded | ErrorKind::QueueFull | ErrorKind::NoRoom, _) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "overloaded")
             }
             (ErrorKind::CircuitOpen | ErrorKind::NoEndpoint, _) => {

@@ -4,9 +4,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use backstop_core::{
-    BoxError, Class, Deadline, Error, ErrorKind, RequestContext, Verdict, service, time,
-};
+use backstop_core::{BoxError, Class, Deadline, Error, RequestContext, Verdict, service, time};
 use futures_util::future::{Either, select};
 use http::{Request, Response};
 use http_body::Body;
@@ -66,11 +64,7 @@ where
     // Inside failover the request goes elsewhere, or waits there.
     let wait = RequestContext::of(&request).placement.is_none().then_some((give_up, bytes));
     let mut turn = admit(service.clone(), &claim, wait).await;
-    if wait.is_some()
-        && turn.as_ref().is_err_and(|error| {
-            matches!(error.kind(), ErrorKind::RateLimited | ErrorKind::CoolingDown)
-        })
-    {
+    if wait.is_some() && turn.as_ref().is_err_and(|error| error.kind().is_paced()) {
         claim.heeds_estimates = false;
         if claim.hold(Instant::now()).is_none() {
             turn = admit(service, &claim, None).await;

@@ -132,21 +132,27 @@ impl Claim {
 
     pub(crate) fn settle<B>(&self, admission: &Admission, result: Result<&Response<B>, &Error>) {
         let is_refused = result.is_err_and(|error| error.kind().is_refusal());
-        let has_response = result.err().is_none_or(|error| error.response().is_some());
+        let headers = match result {
+            Ok(response) => Some(response.headers()),
+            Err(error) => error.response().map(Response::headers),
+        };
         // A request that the server has turned down has used no tokens, whatever it asked for.
         if is_refused
-            || has_response
+            || headers.is_some()
                 && matches!(Verdict::of(result).class(), Class::CallerError | Class::Unsuitable)
         {
             self.refund(Cost { calls: is_refused.into(), weight: self.weight });
         }
-        match result {
-            Ok(response) => self.learn(admission, Verdict::of(result), response.headers()),
-            Err(error) => {
-                if let Some(response) = error.response() {
-                    self.learn(admission, error.verdict(), response.headers());
-                }
-            }
+        // An error that comes with no word of the limits has most likely not got as far as them.
+        if !is_refused
+            && Verdict::of(result).class() == Class::Transient
+            && !result.is_err_and(|error| error.kind().is_timeout())
+            && headers.is_none_or(|headers| rate_limit::quotas(headers).is_empty())
+        {
+            self.pacer.state.lock().lane(self.partition).refund(Cost::one(self.weight));
+        }
+        if let Some(headers) = headers {
+            self.learn(admission, Verdict::of(result), headers);
         }
     }
 

@@ -135,6 +135,8 @@ impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
                 step,
                 status,
                 may_be_running,
+                may_be_poison: tracker.ledger().may_be_poison(),
+                now,
                 took: now - self.sent.started(),
                 attempts: tracker.attempts(),
                 cap,

@@ -30,7 +30,9 @@ impl RetryConfig {
             self.statuses.iter().flatten().all(|status| (400..=599).contains(status));
         ConfigError::ensure(are_failures, "statuses", "must each be from 400 to 599")?;
         let budget = Budget::new(self.budget_ratio, self.budget_reserve, self.budget_ceiling)?;
-        Ok(RetryLayer { policy: Arc::new(Policy { config: self, budget }), resend: PhantomData })
+        let is_rate = self.budget_per_second.is_none_or(|rate| (0.0..=1e6).contains(&rate));
+        ConfigError::ensure(is_rate, "budget_per_second", "must be from 0 to 1,000,000")?;
+        Ok(RetryLayer { policy: Arc::new(Policy::new(self, budget)), resend: PhantomData })
     }
 }
 
@@ -70,8 +72,8 @@ impl<R> RetryLayer<R> {
     /// A layer with these settings that carries on with the balance of an earlier layer's budget.
     #[must_use]
     pub fn resume(&self, earlier: &Budget) -> Self {
-        let Policy { config, budget } = &*self.policy;
-        let policy = Policy { config: config.clone(), budget: budget.resume(earlier) };
+        let Policy { config, budget, .. } = &*self.policy;
+        let policy = Policy::new(config.clone(), budget.resume(earlier));
         Self { policy: Arc::new(policy), resend: PhantomData }
     }
 }

@@ -5,9 +5,11 @@ use std::time::Duration;
 use backstop_core::{
     Budget, Class, Stop, Verdict,
     attempts::{AttemptReport, DEFAULT_ATTEMPTS},
+    sync::Mutex,
     time,
 };
 use http::StatusCode;
+use tokio::time::Instant;
 
 use crate::RetryConfig;
 
@@ -17,10 +19,15 @@ const MAX_SPREAD: Duration = Duration::from_secs(1);
 /// Keeps a refusal that names no wait from being retried in a tight loop.
 const MIN_REFUSAL_WAIT: Duration = Duration::from_millis(10);
 
+/// The retries that need no budget are saved up for this long.
+const SAVED: Duration = Duration::from_secs(3);
+
 #[derive(Debug)]
 pub(crate) struct Policy {
     pub(crate) config: RetryConfig,
     pub(crate) budget: Budget,
+    /// When the retries that have gone without the budget will all have been earned.
+    earned_by: Mutex<Option<Instant>>,
 }
 
 /// One request's retries so far.
@@ -39,6 +46,9 @@ pub(crate) struct Situation {
     pub(crate) status: Option<StatusCode>,
     /// Whether an earlier attempt with the same `Idempotency-Key` may still be running.
     pub(crate) may_be_running: bool,
+    /// Whether it has failed as others lately have through their own fault.
+    pub(crate) may_be_poison: bool,
+    pub(crate) now: Instant,
     pub(crate) took: Duration,
     pub(crate) attempts: u32,
     pub(crate) cap: Option<u32>,
@@ -47,6 +57,10 @@ pub(crate) struct Situation {
 }
 
 impl Policy {
+    pub(crate) fn new(config: RetryConfig, budget: Budget) -> Self {
+        Self { config, budget, earned_by: Mutex::default() }
+    }
+
     pub(crate) fn decide(
         &self,
         retries: &mut Retries,
@@ -73,17 +87,33 @@ impl Policy {
             delays.find(fits).filter(|_| patience.is_some_and(|patience| stated <= patience));
         let delay = delay.ok_or(Stop::WaitTooLong)?;
 
+        // Failover will hold it behind an open circuit, so it adds nothing to the outage.
+        let is_held = verdict == Class::Throttled.into() && step.verdict.class().blames_endpoint();
         if step.refusal.is_some() {
             retries.refused_for = retries.refused_for.saturating_add(delay);
-        } else if self.budget.withdraw() {
+        } else if self.pay(situation) {
             (retries.count, retries.paid) = (retries.count + 1, retries.paid + 1);
-        } else if verdict == Class::Throttled.into() && step.verdict.class().blames_endpoint() {
-            // Failover will hold it behind an open circuit, so it adds nothing to the outage.
+        } else if is_held || !situation.may_be_poison && self.takes_free_retry(situation.now) {
             retries.count += 1;
         } else {
             return Err(Stop::BudgetSpent);
         }
         Ok(delay)
+    }
+
+    fn pay(&self, situation: &Situation) -> bool {
+        if situation.may_be_poison { self.budget.withdraw_spare() } else { self.budget.withdraw() }
+    }
+
+    fn takes_free_retry(&self, now: Instant) -> bool {
+        let rate = self.config.budget_per_second.unwrap_or_default();
+        let Ok(spacing) = Duration::try_from_secs_f64(rate.recip()) else { return false };
+        let mut earned_by = self.earned_by.lock();
+        let owed = earned_by.map_or(Duration::ZERO, |at| at.saturating_duration_since(now));
+        if owed < SAVED {
+            *earned_by = Some(time::after(now, owed.saturating_add(spacing)));
+        }
+        owed < SAVED
     }
 
     /// The verdict to wait by, if another attempt could do better.

@@ -33,6 +33,7 @@ mod render;
 mod reply;
 #[cfg(feature = "server")]
 mod server;
+mod workers;
 
 pub use body::FakeBody;
 pub use fake::{Fake, ResponseFuture};
@@ -42,5 +43,6 @@ pub use record::Call;
 pub use reply::{End, Reply};
 #[cfg(feature = "server")]
 pub use server::Server;
+pub use workers::{Work, Workers};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -3,7 +3,7 @@
 //! [`Stack`] puts them around any HTTP client in the right order:
 //!
 //! ```text
-//! deadline > retry > failover > per endpoint [ pace > breaker > health > rewrite > timeouts > client ]
+//! deadline > retry > failover > per endpoint [ pace > bulkhead > breaker > health > rewrite > timeouts > client ]
 //! ```
 //!
 //! ```no_run
@@ -39,6 +39,8 @@ pub use client::{Body, BoxClient, BoxFuture};
 pub use stack::{Member, Stack, StackBuilder, StackConfig, StackHandle};
 #[cfg(feature = "breaker")]
 pub use {backstop_breaker as breaker, backstop_breaker::BreakerLayer};
+#[cfg(feature = "bulkhead")]
+pub use {backstop_bulkhead as bulkhead, backstop_bulkhead::BulkheadLayer};
 #[cfg(feature = "failover")]
 pub use {
     backstop_failover as failover,

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 use self::rank::FailureRank;
 pub use crate::ledger::Outlook;
 use crate::{
-    Attempt, Class, Error, ErrorKind, Ledger, RequestContext, ResponseBody, Verdict,
+    Attempt, Class, Error, ErrorKind, Ledger, RequestContext, ResponseBody, Stop, Verdict,
     body::ReadAhead, evidence::Suspicion,
 };
 
@@ -212,6 +212,9 @@ impl<B: ResponseBody> AttemptTracker<B> {
     /// Hands over the best result with the ledger, which says whether to send the request again.
     pub fn finish(mut self, outlook: Outlook) -> Outcome<B> {
         if let Some(first) = self.ledger.suspicions().next().filter(|_| outlook.is_err()) {
+            if outlook == Err(Stop::FailsEverywhere) {
+                self.ledger.suspicions().for_each(Suspicion::recur);
+            }
             self.ledger.suspicions().for_each(|suspicion| suspicion.close(first));
         }
         let outcome = match self.best {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use crate::{AnswerSize, CallKind, Class, ErrorKind, Ledger, Partition, RequestContext, Verdict};
 
 /// Calls of one workload take about as long as each other, and fail together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Workload {
     pub(super) partition: Partition,
     pub(super) kind: CallKind,

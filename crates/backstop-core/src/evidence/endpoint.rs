@@ -37,6 +37,9 @@ const LASTING_REFUSAL: Duration = Duration::from_secs(10);
 /// The failures of more partitions than this speak for those that have not been tried.
 const FEW_PARTITIONS: usize = 8;
 
+/// Turns are taken to be scarce for this many calls after a request has gone without one.
+const SHEDDING_CALLS: u64 = 20;
+
 #[derive(Debug)]
 pub(crate) struct EndpointRecord {
     pub(crate) config: EvidenceConfig,
@@ -59,6 +62,8 @@ pub(crate) struct EndpointRecord {
     pub(super) last_failure: Option<FailureKind>,
     /// When a caller last left while its request was waiting for the endpoint.
     pub(super) last_departure: Option<Instant>,
+    /// The number of the next call, when a request was last lost for want of a turn.
+    last_shed: Option<u64>,
     pub(super) paths: Paths,
     /// The severity that the gate was last told.
     pub(super) published: Option<f32>,
@@ -82,6 +87,7 @@ impl EndpointRecord {
             failure_time: Duration::ZERO,
             last_failure: None,
             last_departure: None,
+            last_shed: None,
             paths: Paths::default(),
             published: None,
         }
@@ -311,6 +317,28 @@ impl EndpointRecord {
 
     pub(super) fn has_failures(&self) -> bool {
         !self.troubled.is_empty() || self.hush.trouble.is_some() || self.runs.latest() > 0
+    }
+
+    pub(super) fn note_shed(&mut self) {
+        self.last_shed = Some(self.totals.sent);
+    }
+
+    pub(super) fn is_shedding(&self) -> bool {
+        self.last_shed.is_some_and(|number| self.totals.sent - number < SHEDDING_CALLS)
+    }
+
+    /// Forgets the silence so far, since it was a queue.
+    pub(super) fn excuse_queue(&mut self) {
+        self.hush.recover();
+        let active = self.partitions.iter().take(ACTIVE).map(|(&partition, _)| partition);
+        for partition in active.collect::<Vec<_>>().into_iter().rev() {
+            self.with(partition, |record, _| {
+                if record.trouble.as_ref().is_none_or(|trouble| trouble.symptom == Symptom::Silence)
+                {
+                    record.recover();
+                }
+            });
+        }
     }
 
     pub(super) fn is_idle_for(&self, time: Duration, now: Instant) -> bool {

@@ -39,9 +39,11 @@ impl Suspicion {
     }
 
     /// How long a resend must last to have done better, unless this is settled. One request's
-    /// failures differ more than an outage's do, hence the margin.
+    /// failures differ more than an outage's do, hence the margin. A resend may also hang, so
+    /// where that would excuse poison, only its answer tells.
     pub(crate) fn proof_time(&self) -> Option<Duration> {
-        (!self.0.is_settled.load(Relaxed)).then(|| outlives(self.0.took().saturating_mul(2)))
+        (!self.0.is_settled.load(Relaxed) && !self.resembles_poison())
+            .then(|| outlives(self.0.took().saturating_mul(2)))
     }
 
     /// The request has failed again, in a way that may be its own too.
@@ -73,14 +75,14 @@ impl Suspicion {
     /// Whether the request fails again and again while others are served, and resends have not
     /// been curing such failures.
     pub(crate) fn is_poison(&self) -> bool {
-        let (case, now) = (&self.0, Instant::now());
+        let case = &self.0;
         let is_alone = case.gate.evidence().with_partition(&case.call, |record, _| {
             !record.is_recent(record.last_rescue)
                 && record.outage.last_in_outage < Some(case.call.number_in_partition)
-                && (record.is_recent(record.last_poison)
-                    || record.has_served_since(&case.call, case.took(), now))
         });
-        case.has_recurred.load(Relaxed) && is_alone
+        case.has_recurred.load(Relaxed)
+            && is_alone
+            && (self.resembles_poison() || case.have_others_been_served())
     }
 }
 
@@ -91,6 +93,13 @@ impl Case {
 
     fn is_in_outage(&self) -> bool {
         self.gate.evidence().extent(&self.call.facts, self.kind) != Extent::Requests
+            && !self.have_others_been_served()
+    }
+
+    fn have_others_been_served(&self) -> bool {
+        self.gate.evidence().with_partition(&self.call, |record, _| {
+            record.has_served_since(&self.call, self.took(), Instant::now())
+        })
     }
 
     fn settle(&self, counts: bool) {

@@ -22,6 +22,7 @@ pub use self::{
 use crate::{
     CallKind, Partition,
     evidence::{Evidence, Store},
+    permits::Permits,
     sync::{
         Mutex,
         atomic::{AtomicU8, AtomicU64, Ordering::*},
@@ -75,6 +76,7 @@ struct Inner {
     flags: AtomicU8,
     slots: Mutex<Slots>,
     evidence: Store,
+    permits: Mutex<Option<Permits>>,
     recoveries: AtomicU64,
     /// In microseconds for each kind of call; 0 where it is not known.
     patience: [AtomicU64; CallKind::COUNT],
@@ -93,6 +95,7 @@ impl Gate {
             flags: AtomicU8::new(0),
             slots: Mutex::default(),
             evidence: Store::default(),
+            permits: Mutex::default(),
             recoveries: AtomicU64::new(0),
             patience: Default::default(),
             hides_callers: OnceLock::new(),

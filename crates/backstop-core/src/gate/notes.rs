@@ -7,6 +7,7 @@ use super::Gate;
 use crate::{
     CallKind, Partition,
     origin::same_origin,
+    permits::Permits,
     sync::atomic::Ordering::{Acquire, Relaxed},
 };
 
@@ -20,6 +21,16 @@ impl Gate {
     /// When a call last failed or was overdue while degraded.
     pub fn last_bad_call(&self) -> Option<Instant> {
         self.with_slots(|slots| slots.last_bad_call)
+    }
+
+    /// The permits of the endpoint's bulkhead, if it has one.
+    pub fn permits(&self) -> Option<Permits> {
+        self.0.permits.lock().clone()
+    }
+
+    /// Sets [`permits`](Self::permits).
+    pub fn set_permits(&self, permits: Permits) {
+        *self.0.permits.lock() = Some(permits);
     }
 
     /// How often it has [recovered](Self::recover), so that layers can forget what came before.

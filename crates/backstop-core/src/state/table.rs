@@ -122,6 +122,11 @@ impl<T> StateTable<T> {
         self.look_up(&Key::Origin(Origin::of(uri)))
     }
 
+    /// Whether all requests share one state.
+    pub fn is_single(&self) -> bool {
+        self.shared.only.is_some()
+    }
+
     /// Every state there is.
     pub fn all(&self) -> Vec<StateRef<T>> {
         self.states(&self.shared.entries.read()).cloned().collect()

@@ -9,7 +9,7 @@ use std::{
 
 use backstop_core::{
     Class, Error, ErrorKind, HttpService, RequestContext, Resend, observe::Observed,
-    resend::Snapshot,
+    permits::Handover, resend::Snapshot,
 };
 use http_body::Body;
 use tokio::time::{Instant, timeout_at};
@@ -70,7 +70,16 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     /// Starts one more attempt beside an overdue one, if that is allowed and can be done at once.
     pub(super) fn hedge(&mut self) {
         let pool = &self.shared.pool;
+        // A call that is slow at a crowded endpoint is only queued, and a copy would add to the load.
+        let is_crowded = |index: usize| {
+            pool.members[index]
+                .gate
+                .permits()
+                .is_some_and(|permits| permits.occupancy().is_crowded())
+        };
         if self.attempts_begun() >= self.max_attempts
+            || !self.full.is_empty()
+            || self.flights.all.iter().any(|flight| is_crowded(flight.index))
             || !self.snapshot.as_ref().is_some_and(Snapshot::is_complete)
         {
             return;
@@ -94,6 +103,12 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     /// The next endpoint, and whether it is a last resort.
     fn choose(&mut self) -> Option<(Pick, bool)> {
         let now = Instant::now();
+        if let Some(&(index, _)) = self.full.granted.as_ref() {
+            match self.endpoints.pick_only(index, Tolerance::Trials, now) {
+                Some(pick) => return Some((pick, self.is_overriding)),
+                None => self.full.granted = None,
+            }
+        }
         // To look at every endpoint again after each refusal would take quadratic time.
         if self.endpoints.has_begun_last_resorts()
             && let Some(pick) = self.pick_last_resort(now)
@@ -116,7 +131,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     }
 
     fn pick_last_resort(&mut self, now: Instant) -> Option<Pick> {
-        if self.has_failed || !self.unready.is_empty() {
+        if self.has_failed || !self.unready.is_empty() || !self.full.is_empty() {
             return None;
         }
         self.endpoints.pick_last_resort(now)
@@ -152,7 +167,10 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             is_body_kept: self.snapshot.as_ref().is_some_and(|kept| !kept.is_too_large()),
             is_last_resort,
         };
-        pool.place(RequestContext::of_mut(&mut request), turn);
+        let context = RequestContext::of_mut(&mut request);
+        pool.place(context, turn);
+        let granted = self.full.granted.take().filter(|&(index, _)| index == pick.index);
+        context.permit = granted.map(|(_, permit)| Handover::new(permit));
         let flight = Flight {
             index: pick.index,
             sent: self.tracker.send(&mut request, Some(gate.name())),

@@ -1,5 +1,6 @@
 //! A request that did not simply succeed at the first endpoint: it fails over, waits or is hedged.
 
+mod full;
 mod launch;
 mod wait;
 
@@ -15,8 +16,9 @@ use backstop_core::{
     attempts::{AttemptTracker, Outlook},
     context::CallDeadline,
     credentials,
-    evidence::{CallFacts, Workload},
+    evidence::CallFacts,
     observe::{Observed, ObservedBody},
+    permits::Waiter,
     queue::QueueSlot,
     resend::{ResendScope, Snapshot},
     time,
@@ -25,6 +27,7 @@ use http::{Request, Response};
 use http_body::Body;
 use tokio::time::{Instant, timeout_at};
 
+use self::full::FullEndpoints;
 use crate::{
     endpoint_attempts::EndpointAttempts,
     flights::{EndedAttempt, Event, Flights},
@@ -57,6 +60,7 @@ pub(crate) struct Run<S: HttpService<B>, B, R: Resend<B>> {
     /// The latest error from a service's `poll_ready`.
     service_error: Option<Error>,
     place: Option<QueueSlot>,
+    full: FullEndpoints,
     /// Whether an attempt of this run has really failed, and not merely been refused. From then on
     /// waits and repeats are a retry layer's job.
     has_failed: bool,
@@ -81,12 +85,9 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             tracker.put_effects_first();
         }
         let Deadline(give_up) = Deadline::at_most(request, Instant::now(), pool.config.max_wait);
-        let mut endpoints = EndpointAttempts::new(
-            pool.clone(),
-            pool.route_of(request)?,
-            CallFacts::of(request),
-            give_up,
-        );
+        let facts = CallFacts::of(request);
+        let mut endpoints =
+            EndpointAttempts::new(pool.clone(), pool.route_of(request)?, facts, give_up);
         endpoints.note_attempts(tracker.ledger().attempts());
         let partition = extensions.get().copied().unwrap_or_default();
         Ok(Self {
@@ -97,10 +98,11 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             give_up,
             tracker,
             endpoints,
-            flights: Flights { all: Vec::new(), workload: Workload::of(request), is_harmless },
+            flights: Flights { all: Vec::new(), workload: facts.workload(), is_harmless },
             unready: Vec::new(),
             service_error: None,
             place: None,
+            full: FullEndpoints::new(Waiter::new(request)),
             has_failed: false,
             is_overriding: false,
             request: None,
@@ -135,8 +137,13 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             while self.flights.all.is_empty() {
                 self.advance().await?;
             }
-            let next = self.flights.next(&self.shared.pool, &mut self.place);
-            let next = self.tracker.during_attempt(next);
+            // A caller who leaves soon after its turn has wasted that turn.
+            let departure = self.departure(self.place.as_ref().map(QueueSlot::line));
+            let next = self.flights.next(&self.shared.pool, |index| {
+                self.place = None;
+                self.full.note_sent(index);
+            });
+            let next = departure.during(self.tracker.during_attempt(next));
             let event = match self.deadline.filter(|deadline| !deadline.is_enforced) {
                 Some(deadline) => timeout_at(deadline.at, next).await,
                 None => Ok(next.await),
@@ -163,7 +170,11 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
                 false => self.refuse(deadline_passed()),
             };
         }
-        if !self.has_failed && !self.is_overriding && self.would_jump_the_line() {
+        if !self.has_failed
+            && !self.is_overriding
+            && self.full.granted.is_none()
+            && self.would_jump_the_line()
+        {
             self.join_line().await?;
         }
         if self.launch_any() {
@@ -172,6 +183,8 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             self.launch_when_ready().await
         } else if self.has_failed {
             Break(self.endpoints.outlook(Instant::now()))
+        } else if !self.full.is_empty() {
+            self.wait_for_permit().await
         } else {
             self.wait().await
         }
@@ -207,6 +220,12 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         let has_response = result.as_ref().err().is_none_or(|error| error.response().is_some());
         if has_response && self.endpoints.is_backup(index) {
             Verdict::revise(&mut result, Verdict::at_backup);
+        }
+        match &result {
+            Err(error) if error.kind().is_refusal() => {
+                error.permits().into_iter().for_each(|permits| self.full.add(index, permits));
+            }
+            _ => self.full.note_sent(index),
         }
         let class = Verdict::of(result.as_ref()).class();
         if !class.try_elsewhere() {

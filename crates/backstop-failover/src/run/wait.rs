@@ -1,8 +1,8 @@
 //! A run that no endpoint will take yet waits in line, unless that would be in vain.
 
 use std::{
-    mem,
     ops::ControlFlow::{Break, Continue},
+    sync::Arc,
     time::Duration,
 };
 
@@ -30,8 +30,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             let has_waited = match &self.place {
                 _ if !refusal.is_worth_waiting || self.is_overriding => false,
                 Some(place) => {
-                    let departure = Departure { pool: &self.shared.pool, line: place.line() };
-                    departure.during(place.pause(refusal.kind, wait)).await
+                    self.departure(Some(place.line())).during(place.pause(refusal.kind, wait)).await
                 }
                 None if time::after(now, wait) >= self.give_up => false,
                 None => {
@@ -65,9 +64,9 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     }
 
     pub(super) async fn join_line(&mut self) -> Flow {
-        let (pool, line) = (&*self.shared.pool, self.line());
-        let joined = pool.queue.join(line, self.bytes, self.latest_turn());
-        match (Departure { pool, line }).during(joined).await {
+        let line = self.line();
+        let joined = self.shared.pool.queue.join(line, self.bytes, self.latest_turn());
+        match self.departure(Some(line)).during(joined).await {
             Ok(place) => {
                 self.place = Some(place);
                 Continue(())
@@ -78,7 +77,11 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
 
     /// Ends the run with a refusal of failover's own.
     pub(super) fn refuse(&mut self, error: Error) -> Flow {
-        let is_paced = matches!(error.kind(), ErrorKind::RateLimited | ErrorKind::CoolingDown);
+        let is_paced = error.kind().is_paced();
+        let is_shed = is_paced || error.kind() == ErrorKind::Overloaded;
+        if let Some(index) = self.endpoints.first_remaining().filter(|_| is_shed) {
+            self.shared.pool.members[index].gate.evidence().note_shed();
+        }
         if is_paced && !std::mem::replace(&mut self.is_overriding, true) {
             self.place = None;
             self.endpoints.forget_refusals();
@@ -87,6 +90,14 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         let is_worth_waiting = error.verdict().class().retry_here();
         self.tracker.record(self.tracker.unsent(), None, Err(error));
         Break(Err(if is_worth_waiting { Stop::WaitTooLong } else { Stop::NotRetryable }))
+    }
+
+    pub(super) fn departure(&self, line: Option<u64>) -> Departure {
+        let waited = line.map(|line| (self.shared.pool.clone(), line));
+        Departure {
+            endpoint: waited.as_ref().and_then(|_| self.endpoints.first_remaining()),
+            waited,
+        }
     }
 
     fn line(&self) -> u64 {
@@ -102,24 +113,28 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     }
 }
 
-/// Reports a caller who leaves while its request is waiting.
-struct Departure<'a> {
-    pool: &'a Pool,
-    line: u64,
+/// Reports a caller who leaves a request that has had to wait in `line`.
+pub(super) struct Departure {
+    waited: Option<(Arc<Pool>, u64)>,
+    endpoint: Option<usize>,
 }
 
-impl Departure<'_> {
-    async fn during<T>(self, wait: impl Future<Output = T>) -> T {
+impl Departure {
+    pub(super) async fn during<T>(mut self, wait: impl Future<Output = T>) -> T {
         let result = wait.await;
-        mem::forget(self);
+        self.waited = None;
         result
     }
 }
 
-impl Drop for Departure<'_> {
+impl Drop for Departure {
     fn drop(&mut self) {
-        self.pool.queue.note_departure(self.line);
-        let all = self.pool.members.iter().map(|member| member.gate.evidence());
+        let Some((pool, line)) = &self.waited else { return };
+        let is_paced = pool.queue.note_departure(*line).is_some_and(ErrorKind::is_paced);
+        if let Some(index) = self.endpoint.filter(|_| is_paced) {
+            pool.members[index].gate.evidence().note_shed();
+        }
+        let all = pool.members.iter().map(|member| member.gate.evidence());
         all.filter(|evidence| evidence.may_have_failures()).for_each(Evidence::note_departure);
     }
 }

@@ -64,6 +64,12 @@ impl ClientBuilder {
         self
     }
 
+    /// Limits the calls under way at each endpoint, in place of a limit that is learned.
+    pub fn max_in_flight(mut self, limit: usize) -> Self {
+        self.config.bulkhead.max_in_flight = Some(limit);
+        self
+    }
+
     /// Races an overdue call against another endpoint. This can bill twice.
     pub fn hedge(mut self, hedge: bool) -> Self {
         self.config.failover.hedge = hedge;
@@ -96,7 +102,7 @@ impl ClientBuilder {
         Self { classifier: Some(Arc::new(classifier)), ..self }
     }
 
-    /// Gives each endpoint a layer of your own, outside its breaker and inside its pacing. It sees
+    /// Gives each endpoint a layer of your own, between its pacing and its bulkhead. It sees
     /// the caller's path and no credentials of the endpoint's, and its failures open no circuit.
     pub fn endpoint_layer<L>(
         mut self,
@@ -226,6 +232,7 @@ fn member(
     let endpoint = settings.weight.into_iter().fold(endpoint, Endpoint::weight);
     endpoint.check()?;
     let member = settings.pace.iter().cloned().fold(Member::new(endpoint), Member::pace);
+    let member = settings.bulkhead.iter().cloned().fold(member, Member::bulkhead);
     let member = settings.breaker.iter().cloned().fold(member, Member::breaker);
     let mut member = settings.health.iter().cloned().fold(member, Member::health);
     if let Some(probe) = adapt.probe_request() {

@@ -1,6 +1,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use backstop_breaker::BreakerConfig;
+use backstop_bulkhead::BulkheadConfig;
 use backstop_core::{ConfigError, config::duration};
 use backstop_failover::FailoverConfig;
 use backstop_health::HealthConfig;
@@ -37,6 +38,8 @@ backstop_core::config! {
         failover: FailoverConfig = FailoverConfig::default(),
         /// The pace settings.
         pace: PaceConfig = PaceConfig::default(),
+        /// The bulkhead's settings.
+        bulkhead: BulkheadConfig = BulkheadConfig::default(),
         /// The breaker's settings.
         breaker: BreakerConfig = BreakerConfig::default(),
         /// The health settings.
@@ -63,6 +66,7 @@ impl ClientConfig {
             .retry(self.retry.clone())
             .failover(failover)
             .pace(self.pace.clone())
+            .bulkhead(self.bulkhead.clone())
             .breaker(self.breaker.clone())
             .health(self.health.clone()))
     }
@@ -121,6 +125,8 @@ pub struct EndpointConfig {
     pub idle_timeout: Option<Duration>,
     /// Its pace settings.
     pub pace: Option<PaceConfig>,
+    /// Its bulkhead's settings.
+    pub bulkhead: Option<BulkheadConfig>,
     /// Its breaker's settings.
     pub breaker: Option<BreakerConfig>,
     /// Its health settings.

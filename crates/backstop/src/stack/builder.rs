@@ -1,10 +1,11 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use backstop_breaker::Breaker;
+use backstop_bulkhead::Bulkhead;
 use backstop_core::{Collected, ConfigError, Gates, HttpService, Reason, Resend};
 use backstop_failover::{Endpoint, Rewrite};
 use backstop_health::Health;
-use backstop_retry::RetryLayer;
+use backstop_retry::{RetryConfig, RetryLayer};
 use backstop_timeout::{DeadlineLayer, Timeout};
 use tower::Layer;
 
@@ -12,6 +13,9 @@ use super::{
     Member, Stack, StackConfig, StackHandle, UserLayers, built_in::BuiltInLayers, handle::Controls,
 };
 use crate::BoxClient;
+
+/// At a low rate the budget would refuse retries that a bare client makes, and protect nothing.
+const FREE_RETRIES: f64 = 2.0;
 
 /// Builds a [`Stack`].
 #[must_use]
@@ -60,6 +64,12 @@ impl<B> StackBuilder<B> {
         self
     }
 
+    /// Limits the calls under way at each endpoint, in place of a limit that is learned.
+    pub fn max_in_flight(mut self, limit: usize) -> Self {
+        self.config.bulkhead.max_in_flight = Some(limit);
+        self
+    }
+
     /// Treats every request as harmless to send twice.
     pub fn replayable(mut self, replayable: bool) -> Self {
         self.config.retry.replayable = replayable;
@@ -96,7 +106,7 @@ impl<B: http_body::Body + Send + 'static> StackBuilder<B>
 where
     Collected: Resend<B>,
 {
-    /// Gives each endpoint a layer of your own, outside its breaker and inside its pacing. It sees
+    /// Gives each endpoint a layer of your own, between its pacing and its bulkhead. It sees
     /// the caller's path and no credentials of the endpoint's, and its failures open no circuit.
     pub fn endpoint_layer<L>(
         mut self,
@@ -140,8 +150,8 @@ where
         let built_in = BuiltInLayers::new(self.config, Gates::per_origin())?
             .resume(self.earlier.as_ref().and_then(StackHandle::per_origin));
         let handle = StackHandle::new(Vec::new(), vec![built_in.controls()], retry.budget());
-        let layers =
-            (deadline, retry, built_in.pace, built_in.breaker, built_in.health, built_in.timeout);
+        let BuiltInLayers { pace, bulkhead, breaker, health, timeout } = built_in;
+        let layers = (deadline, retry, pace, bulkhead, breaker, health, timeout);
         Ok(Stack { client: BoxClient::new(layers.layer(client)), handle, other_origins: None })
     }
 
@@ -150,7 +160,12 @@ where
     }
 
     fn retry(&self, replayable: bool) -> Result<RetryLayer, ConfigError> {
-        let retry = self.config.retry.clone().replayable(replayable).build()?;
+        let mut retry = self.config.retry.clone().replayable(replayable);
+        let budget = |of: &RetryConfig| (of.budget_ratio, of.budget_reserve, of.budget_ceiling);
+        if budget(&retry) == budget(&RetryConfig::default()) {
+            retry.budget_per_second.get_or_insert(FREE_RETRIES);
+        }
+        let retry = retry.build()?;
         Ok(self.earlier.iter().fold(retry, |retry, earlier| retry.resume(earlier.budget())))
     }
 
@@ -164,19 +179,19 @@ where
     {
         // Users' layers are boxed, which a stack that has none does not pay for.
         if !self.has_user_layers() {
-            return self.assemble(client, |_, breaker| breaker);
+            return self.assemble(client, |_, bulkhead| bulkhead);
         }
         let (outer, inner) = (self.endpoint_layers.clone(), self.client_layers.clone());
         self.assemble(
             |endpoint| inner.around(endpoint, client(endpoint)),
-            |endpoint, breaker| outer.around(endpoint, breaker),
+            |endpoint, bulkhead| outer.around(endpoint, bulkhead),
         )
     }
 
     fn assemble<S, T>(
         mut self,
         mut client: impl FnMut(&Endpoint) -> S,
-        around_breaker: impl Fn(&Endpoint, Breaker<Health<Rewrite<Timeout<S>>>>) -> T,
+        around_bulkhead: impl Fn(&Endpoint, Bulkhead<Breaker<Health<Rewrite<Timeout<S>>>>>) -> T,
     ) -> Result<Stack<B>, ConfigError>
     where
         S: HttpService<B> + Sync,
@@ -219,9 +234,8 @@ where
                 .clone()
                 .map(|request| built_in.health.probe(inner.clone(), move || request()));
             controls.push(Controls { probe, ..built_in.controls() });
-            built_in
-                .pace
-                .layer(around_breaker(endpoint, (built_in.breaker, built_in.health).layer(inner)))
+            let BuiltInLayers { pace, bulkhead, breaker, health, .. } = built_in;
+            pace.layer(around_bulkhead(endpoint, (bulkhead, breaker, health).layer(inner)))
         });
         Ok(Stack {
             handle: StackHandle::new(endpoints, controls, retry.budget()),

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use backstop_breaker::BreakerConfig;
+use backstop_bulkhead::BulkheadConfig;
 #[cfg(feature = "serde")]
 use backstop_core::config::duration;
 use backstop_failover::FailoverConfig;
@@ -22,6 +23,8 @@ backstop_core::config! {
         failover: FailoverConfig = FailoverConfig::default(),
         /// The pace settings.
         pace: PaceConfig = PaceConfig::default(),
+        /// The bulkhead's settings.
+        bulkhead: BulkheadConfig = BulkheadConfig::default(),
         /// The breaker's settings.
         breaker: BreakerConfig = BreakerConfig::default(),
         /// The health settings.

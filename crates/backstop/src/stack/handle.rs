@@ -4,6 +4,7 @@ use std::sync::{
 };
 
 use backstop_breaker::{BreakerHandle, CircuitHandle};
+use backstop_bulkhead::BulkheadLayer;
 use backstop_core::{Budget, Gate};
 use backstop_failover::Endpoint;
 use backstop_health::{HealthHandle, ProbeHandle};
@@ -26,6 +27,7 @@ struct Inner {
 #[derive(Debug)]
 pub(super) struct Controls {
     pub(super) pace: PaceLayer,
+    pub(super) bulkhead: BulkheadLayer,
     pub(super) breaker: BreakerHandle,
     pub(super) health: HealthHandle,
     pub(super) probe: Option<ProbeHandle>,

@@ -1,6 +1,7 @@
 use std::{fmt, sync::Arc};
 
 use backstop_breaker::BreakerConfig;
+use backstop_bulkhead::BulkheadConfig;
 use backstop_core::Partition;
 use backstop_failover::Endpoint;
 use backstop_health::HealthConfig;
@@ -16,6 +17,7 @@ pub(super) type Partitioner = Arc<dyn Fn(&Extensions) -> Partition + Send + Sync
 pub struct Member<B> {
     pub(super) endpoint: Endpoint,
     pub(super) breaker: Option<BreakerConfig>,
+    pub(super) bulkhead: Option<BulkheadConfig>,
     pub(super) health: Option<HealthConfig>,
     pub(super) pace: Option<PaceConfig>,
     pub(super) timeout: Option<TimeoutConfig>,
@@ -30,6 +32,7 @@ impl<B> Member<B> {
         Self {
             endpoint,
             breaker: None,
+            bulkhead: None,
             health: None,
             pace: None,
             timeout: None,
@@ -42,6 +45,11 @@ impl<B> Member<B> {
     /// Its breaker's settings.
     pub fn breaker(self, config: BreakerConfig) -> Self {
         Self { breaker: Some(config), ..self }
+    }
+
+    /// Its bulkhead's settings.
+    pub fn bulkhead(self, config: BulkheadConfig) -> Self {
+        Self { bulkhead: Some(config), ..self }
     }
 
     /// Its health settings.

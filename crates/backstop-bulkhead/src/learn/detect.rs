@@ -1,0 +1,175 @@
+//! Watches an endpoint that has no limit, for evidence of a queue.
+
+use std::{collections::VecDeque, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    MAX_SAMPLES,
+    fit::Fit,
+    sample::{Ending, Point, Sample},
+    usual::Usual,
+};
+
+/// A call is slow at about 1.2 times the usual.
+const SLOW: f64 = 0.18;
+
+/// A queue's slope is over this, and so far from chance that a healthy endpoint all but never shows it.
+const QUEUE_SLOPE: f64 = 0.5;
+const SIGNIFICANCE: f64 = 5.0;
+
+/// The loads that are compared differ by about 1.4 times.
+const SPREAD: f64 = 0.33;
+
+/// It takes this many calls to show anything.
+const FEWEST: usize = 6;
+
+/// What is left of the usual rate after each further call.
+const DECAY: f64 = 0.98;
+
+#[derive(Default)]
+pub(super) struct Detector {
+    /// The calls before this one were in no queue.
+    pub(super) cleared: u64,
+    last_cleared: Option<Instant>,
+    /// The calls that came while there was no queue, and the seconds that they came in.
+    arrivals: (f64, f64),
+}
+
+impl Detector {
+    /// Takes quick calls into the usual. If the rest show a queue, returns the capacity.
+    pub(super) fn review(
+        &mut self,
+        samples: &mut VecDeque<Sample>,
+        usual: &mut Usual,
+        now: Instant,
+    ) -> Option<f64> {
+        let mut points = points_of(samples, usual, now);
+        if let Some(number) = end_of_quick_calls(&points) {
+            self.clear(number, samples, usual);
+            points.retain(|point| {
+                samples.front().is_some_and(|first| point.sample.number >= first.number)
+            });
+        }
+        if points.len() < FEWEST {
+            return None;
+        }
+        let fit = Fit::of(&points);
+        let is_queue = |fit: &Fit| fit.slope > QUEUE_SLOPE && fit.significance() > SIGNIFICANCE;
+        let capacity = fit.as_ref().filter(|fit| is_queue(fit)).and_then(|_| capacity(&points));
+        let capacity = capacity.or_else(|| self.capacity_by_timeouts(&points, usual));
+        if capacity.is_none() {
+            self.settle(&points, fit, samples, usual);
+        }
+        capacity
+    }
+
+    /// Makes slow calls the usual once they are known to be no queue, and keeps the samples bounded.
+    fn settle(
+        &mut self,
+        points: &[Point],
+        fit: Option<Fit>,
+        samples: &mut VecDeque<Sample>,
+        usual: &mut Usual,
+    ) {
+        let ended = mostly_ended(points, 0.9);
+        let is_flat = |fit: Fit| fit.slope + 2.0 * fit.error < QUEUE_SLOPE;
+        if ended.len() >= 2 * FEWEST && Fit::of(ended).is_some_and(is_flat) {
+            self.clear(ended[ended.len() - 1].sample.number, samples, usual);
+        } else if samples.len() >= MAX_SAMPLES {
+            let middle = samples[MAX_SAMPLES / 2].number;
+            if fit.is_some_and(|fit| fit.slope > QUEUE_SLOPE / 2.0 && fit.slope > 2.0 * fit.error) {
+                // A queue that grows slowly shows only beside its beginning.
+                let mut is_kept = false;
+                samples.retain(|sample| {
+                    is_kept = !is_kept;
+                    is_kept || sample.number > middle
+                });
+            } else {
+                self.clear(middle, samples, usual);
+            }
+        }
+    }
+
+    /// Takes the calls up to `number` into the usual.
+    fn clear(&mut self, number: u64, samples: &mut VecDeque<Sample>, usual: &mut Usual) {
+        for sample in samples.iter_mut().take_while(|sample| sample.number <= number) {
+            sample.learn(usual);
+            if sample.number >= self.cleared {
+                let (calls, seconds) = self.arrivals;
+                if let Some(last) = self.last_cleared.replace(sample.sent) {
+                    self.arrivals = (
+                        calls * DECAY + (sample.number + 1 - self.cleared) as f64,
+                        seconds * DECAY + (sample.sent - last).as_secs_f64(),
+                    );
+                }
+                self.cleared = sample.number + 1;
+            }
+        }
+        // The quick calls at the head of a burst stay, since the rest of it may all be equally slow.
+        let next = samples.iter().find(|sample| sample.number > number).map(|sample| sample.sent);
+        let moment = Duration::from_secs_f64(usual.hold() / 16.0);
+        let is_old = |sample: &Sample| {
+            sample.number <= number && next.is_none_or(|next| next - sample.sent > moment)
+        };
+        let old = samples.partition_point(is_old);
+        let cleared = samples.partition_point(|sample| sample.number <= number);
+        samples.drain(..old.max(cleared.saturating_sub(MAX_SAMPLES / 4)));
+    }
+
+    /// A spike can be so steep that no call is answered. A hang looks the same, but for the spike.
+    fn capacity_by_timeouts(&self, points: &[Point], usual: &Usual) -> Option<f64> {
+        let has_timed_out = |point: &Point| {
+            matches!(point.sample.ended, Some((Ending::TimedOut, _))) && point.slowness > SLOW
+        };
+        let (first, last) =
+            (points.iter().position(has_timed_out)?, points.iter().rposition(has_timed_out)?);
+        let timeouts = points.iter().filter(|point| has_timed_out(point)).count();
+        let (earliest, latest) = (points[first].sample, points[last].sample);
+        let rate = Some(self.arrivals.0 / self.arrivals.1).filter(|rate| rate.is_finite())?;
+        let expected = rate * (latest.sent - earliest.sent).as_secs_f64();
+        let excess = (latest.number - earliest.number) as f64 - expected;
+        let is_spike = excess > (expected / 2.0).max(SIGNIFICANCE * (expected + 1.0).sqrt());
+        (timeouts >= FEWEST && 2 * timeouts > last - first && is_spike).then(|| rate * usual.hold())
+    }
+}
+
+pub(super) fn points_of(samples: &VecDeque<Sample>, usual: &mut Usual, now: Instant) -> Vec<Point> {
+    samples.iter().filter_map(|sample| sample.point(usual, now)).collect()
+}
+
+/// The longest run from the first call in which this share of the waits have ended. The quick
+/// calls end first, so any longer run would look too quick.
+pub(super) fn mostly_ended(points: &[Point], share: f64) -> &[Point] {
+    let (mut ended, mut length) = (0.0, 0);
+    for (index, _) in points.iter().enumerate().filter(|(_, point)| point.sample.ended.is_some()) {
+        ended += 1.0;
+        if ended >= share * (index + 1) as f64 {
+            length = index + 1;
+        }
+    }
+    &points[..length]
+}
+
+/// The number of the last call of the run from the first that is quickest on the whole.
+fn end_of_quick_calls(points: &[Point]) -> Option<u64> {
+    let (mut sum, mut least, mut end) = (0.0, 0.0, None);
+    for point in points {
+        let excess = point.slowness - SLOW;
+        sum += if point.is_answered() { excess } else { excess.max(0.0) };
+        if sum < least {
+            (least, end) = (sum, Some(point.sample.number));
+        }
+    }
+    end
+}
+
+/// The median over the slow calls, if they were sent at loads that differ enough.
+fn capacity(points: &[Point]) -> Option<f64> {
+    let answered = || points.iter().filter(|point| point.is_answered());
+    let least = answered().map(|point| point.load).reduce(f64::min)?;
+    let slow = answered().filter(|point| point.slowness > SLOW && point.load > least + SPREAD);
+    let mut capacities: Vec<_> = slow.map(Point::capacity).collect();
+    capacities.sort_by(f64::total_cmp);
+    capacities.get(capacities.len() / 2).copied()
+}

@@ -1,0 +1,144 @@
+//! The requests that wait for one bulkhead's permits: who goes next, and who is shed.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{QueueLimits, timing::Forecast, waiter::Ticket};
+use crate::ErrorKind;
+
+/// A request extension that orders the requests which wait for a bulkhead. The lower are shed first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Priority {
+    /// Work that nobody is waiting for, such as a batch.
+    Low,
+    /// A request that says nothing.
+    #[default]
+    Normal,
+    /// Work that goes before all other.
+    High,
+}
+
+/// Within each priority, resends go behind first attempts.
+const RANKS: usize = 6;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Place {
+    rank: usize,
+    since: Instant,
+    number: u64,
+}
+
+pub(super) struct Entry {
+    pub(super) ticket: Arc<Ticket>,
+    pub(super) bytes: u64,
+    pub(super) since: Instant,
+    pub(super) give_up: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Line {
+    pub(super) limits: QueueLimits,
+    /// From the first to be served to the last, and each from its oldest.
+    ranks: [BTreeMap<(Instant, u64), Entry>; RANKS],
+    len: usize,
+    bytes: u64,
+    next_number: u64,
+    /// How long the caller had waited who last left from the front.
+    patience: Option<Duration>,
+}
+
+pub(super) fn rank(priority: Priority, is_resend: bool) -> usize {
+    2 * (Priority::High as usize - priority as usize) + usize::from(is_resend)
+}
+
+impl Line {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The requests that would be served before one that joins at `rank`.
+    pub(super) fn ahead_of(&self, rank: usize) -> usize {
+        self.ranks[..=rank].iter().map(BTreeMap::len).sum()
+    }
+
+    pub(super) fn contains(&self, place: Place) -> bool {
+        self.ranks[place.rank].contains_key(&(place.since, place.number))
+    }
+
+    pub(super) fn push(
+        &mut self,
+        rank: usize,
+        entry: Entry,
+        forecast: Forecast,
+        now: Instant,
+    ) -> Result<Place, ErrorKind> {
+        let is_in_time = |ahead| forecast.least_wait(ahead) < entry.give_up - now;
+        let ahead = self.ahead_of(rank);
+        if !is_in_time(ahead) {
+            // Not all can be served, and the one that has the least time left is the likeliest loss.
+            let oldest = self.ranks[rank].values().next();
+            if oldest.is_none_or(|oldest| oldest.give_up >= entry.give_up)
+                || !is_in_time(ahead - self.ranks[rank].len())
+            {
+                return Err(ErrorKind::Overloaded);
+            }
+            self.dismiss_oldest(rank);
+        }
+        while self.len >= self.limits.requests
+            || self.bytes.saturating_add(entry.bytes) > self.limits.bytes
+        {
+            let lower = (rank + 1..RANKS).rfind(|&lower| !self.ranks[lower].is_empty());
+            let lower = lower.filter(|_| entry.bytes <= self.limits.bytes);
+            self.dismiss_oldest(lower.ok_or(ErrorKind::QueueFull)?);
+        }
+        let place = Place { rank, since: entry.since, number: self.next_number };
+        (self.next_number, self.len) = (self.next_number + 1, self.len + 1);
+        self.bytes += entry.bytes;
+        self.ranks[rank].insert((place.since, place.number), entry);
+        Ok(place)
+    }
+
+    /// Takes out the request whose turn it is.
+    ///
+    /// That is the oldest, unless the line is so long that each would have used half of its time
+    /// when its turn came. Then some are likely to be lost, and the others need not wait as well.
+    pub(super) fn pop(&mut self, forecast: Forecast, now: Instant) -> Option<Arc<Ticket>> {
+        let waiters = self.ranks.iter_mut().find(|waiters| !waiters.is_empty())?;
+        let (oldest, newest) = (waiters.values().next()?, waiters.values().next_back()?);
+        let time = match self.patience {
+            Some(patience) if now - oldest.since <= patience => patience,
+            _ => Duration::MAX,
+        };
+        let time = time.min(newest.give_up - newest.since);
+        let is_too_long = forecast.wait(waiters.len() - 1) > time / 2;
+        let (_, entry) = if is_too_long { waiters.pop_last() } else { waiters.pop_first() }?;
+        Some(self.forget(entry))
+    }
+
+    pub(super) fn remove(&mut self, place: Place) {
+        if let Some(entry) = self.ranks[place.rank].remove(&(place.since, place.number)) {
+            self.forget(entry);
+        }
+    }
+
+    /// Notes that the caller at `place` is leaving, which may show how long callers will wait.
+    pub(super) fn note_departure(&mut self, place: Place, now: Instant) {
+        if self.ranks[place.rank].keys().next() == Some(&(place.since, place.number)) {
+            self.patience = self.patience.max(Some(now - place.since));
+        }
+    }
+
+    fn dismiss_oldest(&mut self, rank: usize) {
+        if let Some((_, entry)) = self.ranks[rank].pop_first() {
+            self.forget(entry).ring();
+        }
+    }
+
+    fn forget(&mut self, entry: Entry) -> Arc<Ticket> {
+        (self.len, self.bytes) = (self.len - 1, self.bytes - entry.bytes);
+        self.patience.take_if(|_| self.len == 0);
+        entry.ticket
+    }
+}

@@ -1,0 +1,72 @@
+//! How long calls hold their permits, and so how long a request will wait for one.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Limit;
+
+/// The means are taken over about this many calls.
+const CALLS: u32 = 16;
+
+/// Under a learned limit, a wait is taken to be hopeless only if it would still be so at this
+/// many times the pace.
+const HOPE: f64 = 1.5;
+
+/// All in seconds.
+#[derive(Default)]
+pub(super) struct Timing {
+    calls: u32,
+    held: f64,
+    first_output: f64,
+    deviation: f64,
+    last_freed: Option<Instant>,
+}
+
+/// The pace at which permits are being freed.
+#[derive(Clone, Copy)]
+pub(super) struct Forecast {
+    spacing: f64,
+    since_last: f64,
+    hope: f64,
+}
+
+impl Timing {
+    pub(super) fn add(&mut self, sent: Instant, waited: Duration, now: Instant) {
+        self.calls = (self.calls + 1).min(CALLS);
+        let (weight, waited) = (1.0 / f64::from(self.calls), waited.as_secs_f64());
+        self.held += weight * ((now - sent).as_secs_f64() - self.held);
+        self.first_output += weight * (waited - self.first_output);
+        self.deviation += weight * ((waited - self.first_output).abs() - self.deviation);
+        self.last_freed = Some(now);
+    }
+
+    /// The time that most calls need for their first output.
+    pub(super) fn answer_time(&self) -> Duration {
+        seconds(self.first_output + 2.0 * self.deviation)
+    }
+
+    pub(super) fn forecast(&self, limit: Option<Limit>, now: Instant) -> Forecast {
+        Forecast {
+            spacing: limit.map_or(0.0, |limit| self.held / limit.calls().max(1) as f64),
+            since_last: self.last_freed.map_or(0.0, |at| (now - at).as_secs_f64()),
+            hope: if matches!(limit, Some(Limit::Learned(_))) { HOPE } else { 1.0 },
+        }
+    }
+}
+
+impl Forecast {
+    /// The likely wait behind this many others.
+    pub(super) fn wait(self, ahead: usize) -> Duration {
+        seconds(self.spacing * ahead as f64 + (self.spacing - self.since_last).max(0.0))
+    }
+
+    /// The shortest wait to hope for.
+    pub(super) fn least_wait(self, ahead: usize) -> Duration {
+        self.wait(ahead).div_f64(self.hope)
+    }
+}
+
+fn seconds(count: f64) -> Duration {
+    Duration::try_from_secs_f64(count).unwrap_or_default()
+}
