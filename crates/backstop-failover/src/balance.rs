@@ -44,9 +44,14 @@ impl WeightedRoundRobin {
         Self { bounds, stride, turns: Default::default() }
     }
 
-    pub(crate) fn next(&self, is_first_attempt: bool) -> usize {
+    /// Takes the next turn.
+    pub(crate) fn turn(&self, is_first_attempt: bool) -> u64 {
+        self.turns[usize::from(is_first_attempt)].fetch_add(1, Relaxed)
+    }
+
+    /// Whose turn this is.
+    pub(crate) fn owner(&self, turn: u64) -> usize {
         let total = self.bounds.last().copied().unwrap_or(1);
-        let turn = self.turns[usize::from(is_first_attempt)].fetch_add(1, Relaxed);
         let slot = u128::from(turn) * u128::from(self.stride) % u128::from(total);
         self.bounds.partition_point(|&bound| u128::from(bound) <= slot)
     }

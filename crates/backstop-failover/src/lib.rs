@@ -28,12 +28,14 @@
 
 mod address;
 mod balance;
+mod balancer;
 mod config;
 mod credentials;
 mod endpoint;
 mod endpoint_attempts;
 mod flights;
 mod future;
+mod group;
 mod hop_by_hop;
 mod layer;
 mod member;

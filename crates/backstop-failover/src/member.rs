@@ -22,6 +22,7 @@ const CANARY_PASSES: u32 = 50;
 #[derive(Debug)]
 pub(crate) struct Member {
     pub(crate) gate: Gate,
+    pub(crate) weight: u32,
     /// Only under least-loaded balancing.
     pub(crate) load: Option<LoadEstimate>,
     header: Option<HeaderValue>,
@@ -37,10 +38,11 @@ struct Canaries {
 }
 
 impl Member {
-    pub(crate) fn new(gate: Gate, load: Option<LoadEstimate>) -> Self {
+    pub(crate) fn new(gate: Gate, weight: u32, load: Option<LoadEstimate>) -> Self {
         Self {
             header: HeaderValue::from_str(gate.name()).ok(),
             gate,
+            weight,
             load,
             canaries: Mutex::default(),
         }

@@ -15,13 +15,11 @@ use tokio::time::Instant;
 use crate::{
     Balance, Endpoint, FailoverConfig,
     address::Aliases,
-    balance::{LoadEstimate, WeightedRoundRobin},
+    balance::LoadEstimate,
+    balancer::{Balancer, Wish},
     member::{InFlightCall, Member},
     target::foreign_url,
 };
-
-/// Drawing again spreads an unavailable member's share over the rest of its group.
-const DRAWS: usize = 4;
 
 /// How many endpoints are asked how long a workload takes.
 const LENDERS: usize = 8;
@@ -35,15 +33,8 @@ pub(crate) struct Pool {
     endpoints: Arc<[Endpoint]>,
     aliases: Arc<Aliases>,
     has_urls: bool,
-    /// By priority.
-    groups: Vec<Group>,
+    balancer: Balancer,
     by_name: HashMap<Arc<str>, usize>,
-}
-
-#[derive(Debug)]
-struct Group {
-    members: Vec<usize>,
-    round_robin: WeightedRoundRobin,
 }
 
 pub(crate) struct Pick {
@@ -89,13 +80,13 @@ impl Pool {
         config: FailoverConfig,
         hedges: Budget,
     ) -> Self {
-        let weight = |index: usize| endpoints[index].weight.unwrap_or(1);
         let queue = Queue::new(config.max_queued, config.max_queued_bytes);
-        let members = endpoints.iter().enumerate().map(|(index, endpoint)| {
+        let members = endpoints.iter().map(|endpoint| {
             queue.watch(endpoint.gate());
-            let load = (config.balance == Some(Balance::LeastLoaded))
-                .then(|| LoadEstimate::new(weight(index)));
-            Arc::new(Member::new(endpoint.gate().clone(), load))
+            let weight = endpoint.weight.unwrap_or(1);
+            let load =
+                (config.balance == Some(Balance::LeastLoaded)).then(|| LoadEstimate::new(weight));
+            Arc::new(Member::new(endpoint.gate().clone(), weight, load))
         });
         let members: Vec<_> = members.collect();
         let by_name = members
@@ -103,22 +94,9 @@ impl Pool {
             .enumerate()
             .map(|(index, member)| (member.gate.name().clone(), index))
             .collect();
-
-        let is_listed_in_order =
-            config.balance.is_none() && endpoints.iter().all(|e| e.priority.or(e.weight).is_none());
-        let rank = |index: usize| {
-            if is_listed_in_order { index } else { endpoints[index].priority.unwrap_or(0) as usize }
-        };
-        let mut ranked: Vec<_> = (0..endpoints.len()).collect();
-        ranked.sort_by_key(|&index| rank(index));
-        let groups = ranked.chunk_by(|&a, &b| rank(a) == rank(b));
-        let groups = groups.map(|group| Group {
-            members: group.to_vec(),
-            round_robin: WeightedRoundRobin::new(group.iter().copied().map(weight)),
-        });
-        let groups = groups.collect();
+        let balancer = Balancer::new(&endpoints, members.clone(), &config);
         let has_urls = endpoints.iter().any(|endpoint| endpoint.target().is_some());
-        Self { groups, members, by_name, endpoints, aliases, has_urls, config, queue, hedges }
+        Self { balancer, members, by_name, endpoints, aliases, has_urls, config, queue, hedges }
     }
 
     /// Whether `uri` leaves the choice of an endpoint open.
@@ -148,8 +126,7 @@ impl Pool {
         if let Some(first) = preferred.filter_map(|name| self.index_of(name)).find(is_allowed) {
             return first != index;
         }
-        let best = self.groups.iter().find(|group| group.members.iter().any(is_allowed));
-        best.is_some_and(|group| !group.members.contains(&index))
+        self.balancer.best(is_allowed).is_some_and(|best| !best.contains(&index))
     }
 
     pub(crate) fn index_of(&self, name: &str) -> Option<usize> {
@@ -186,15 +163,12 @@ impl Pool {
         let preferred = route.and_then(|route| {
             route.preferred().filter_map(|name| self.index_of(name)).find_map(&mut consider)
         });
-        let chosen = preferred.or_else(|| {
-            self.groups.iter().find_map(|group| match group.members[..] {
-                [only] => consider(only),
-                _ => (0..DRAWS)
-                    .map(|_| self.draw(group, tolerance))
-                    .chain(group.members.iter().copied())
-                    .find_map(&mut consider),
-            })
-        });
+        let wish = Wish {
+            route,
+            partition: facts.workload().partition(),
+            is_first_attempt: tolerance == Tolerance::Canaries,
+        };
+        let chosen = preferred.or_else(|| self.balancer.pick(wish, &mut consider));
         if let Some(pick) = chosen.as_ref().filter(|_| tolerance == Tolerance::Canaries) {
             self.excuse_a_backup(pick.index, route);
         }
@@ -249,18 +223,6 @@ impl Pool {
     #[inline]
     pub(crate) fn take(&self, index: usize) -> Pick {
         Pick { index, in_flight_call: self.members[index].in_flight_call() }
-    }
-
-    fn draw(&self, group: &Group, tolerance: Tolerance) -> usize {
-        let count = group.members.len();
-        if self.config.balance != Some(Balance::LeastLoaded) {
-            return group.members[group.round_robin.next(tolerance == Tolerance::Canaries)];
-        }
-        let first = fastrand::usize(..count);
-        let (a, b) =
-            (group.members[first], group.members[(first + fastrand::usize(1..count)) % count]);
-        let loads = self.members[a].load.as_ref().zip(self.members[b].load.as_ref());
-        if loads.is_none_or(|(a, b)| a.beats(b)) { a } else { b }
     }
 
     /// How long an attempt may go without output before it is hedged. An endpoint that has no

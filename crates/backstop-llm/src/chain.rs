@@ -28,10 +28,16 @@ pub struct Chain {
     pub(crate) temperature: Option<f64>,
     #[serde(skip)]
     pub(crate) route: Route,
+    /// Its endpoints by priority, and equals as listed. Empty unless priorities hold in it.
+    #[serde(skip)]
+    pub(crate) by_priority: Vec<String>,
 }
 
 impl Chain {
-    /// Adds an endpoint, to be tried after those before it. A chain with none has them all.
+    /// Adds an endpoint. A chain with none has them all.
+    ///
+    /// They are tried in the order added, unless any of them has a priority or weight, or a
+    /// balance is set. Then those hold among the chain's endpoints.
     pub fn endpoint(mut self, name: impl Into<String>) -> Self {
         self.endpoints.get_or_insert_default().push(name.into());
         self
@@ -66,6 +72,7 @@ impl Chain {
     pub(crate) fn build(
         mut self,
         check_name: impl Fn(&'static str, &str) -> Result<(), ConfigError>,
+        priority: impl Fn(&str) -> Option<u32>,
     ) -> Result<Arc<Self>, ConfigError> {
         let problem = "must not be empty; leave it out to allow every endpoint";
         ConfigError::ensure(self.endpoints != Some(Vec::new()), "endpoints", problem)?;
@@ -83,7 +90,11 @@ impl Chain {
         ConfigError::ensure(self.max_tokens != Some(0), "max_tokens", "must be at least 1")?;
         let is_sensible = self.temperature.is_none_or(|value| value.is_finite() && value >= 0.0);
         ConfigError::ensure(is_sensible, "temperature", "must be a number that is not negative")?;
-        if !endpoints.is_empty() {
+        if endpoints.iter().any(|name| priority(name).is_some()) {
+            self.route = Route::any().only(endpoints);
+            self.by_priority = endpoints.to_vec();
+            self.by_priority.sort_by_key(|name| priority(name).unwrap_or(0));
+        } else if !endpoints.is_empty() {
             self.route = Route::any().only(endpoints).prefer(endpoints);
         }
         let is_in_chain = self.models.keys().all(|name| self.route.allows(name));
@@ -110,6 +121,21 @@ impl Choice {
             *partition = partition.and(tier.as_str());
         }
         extensions.insert(self);
+    }
+}
+
+/// Where a request may go, and what orders those endpoints.
+pub(crate) struct Itinerary {
+    pub(crate) route: Route,
+    pub(crate) chain: Option<Arc<Chain>>,
+}
+
+impl Itinerary {
+    pub(crate) fn of(extensions: &Extensions) -> Self {
+        Self {
+            route: extensions.get().cloned().unwrap_or_default(),
+            chain: extensions.get().map(|choice: &Choice| choice.chain.clone()),
+        }
     }
 }
 

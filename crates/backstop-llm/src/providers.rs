@@ -1,8 +1,8 @@
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{collections::HashMap, fmt, iter, sync::Arc};
 
-use backstop_core::{ConfigError, Route};
+use backstop_core::ConfigError;
 
-use crate::{Chain, Provider, SpendReport, objects::Ties, upstream::Upstream};
+use crate::{Chain, Provider, SpendReport, chain::Itinerary, objects::Ties, upstream::Upstream};
 
 /// A set of checked endpoints, in order of preference, and what has been learned of them.
 ///
@@ -10,9 +10,14 @@ use crate::{Chain, Provider, SpendReport, objects::Ties, upstream::Upstream};
 #[derive(Clone)]
 pub struct Providers(Arc<Set>);
 
+#[derive(Clone)]
 struct Set {
     upstreams: Vec<Arc<Upstream>>,
     by_name: HashMap<String, usize>,
+    /// Each endpoint's priority, if it has one.
+    priorities: Vec<Option<u32>>,
+    /// The endpoints' places by priority, and equals in the order given.
+    by_priority: Vec<usize>,
 }
 
 impl Providers {
@@ -33,7 +38,12 @@ impl Providers {
     fn with_memory(providers: Vec<Provider>, earlier: Option<&Self>) -> Result<Self, ConfigError> {
         ConfigError::ensure(!providers.is_empty(), "endpoint", "must be given at least once")?;
         let has_siblings = providers.len() > 1;
-        let mut set = Set { upstreams: Vec::new(), by_name: HashMap::new() };
+        let mut set = Set {
+            upstreams: Vec::new(),
+            by_name: HashMap::new(),
+            priorities: vec![None; providers.len()],
+            by_priority: (0..providers.len()).collect(),
+        };
         for (index, mut provider) in providers.into_iter().enumerate() {
             let url = provider.check()?;
             let host = url.host().unwrap_or_default();
@@ -52,6 +62,20 @@ impl Providers {
             set.upstreams.push(Arc::new(Upstream::new(provider, &url, has_siblings, memory)));
         }
         Ok(Self(Arc::new(set)))
+    }
+
+    /// Says which priority failover has for each endpoint, in the order given, so that chains and
+    /// steering agree with it. Do this before making any layer.
+    ///
+    /// An endpoint with only a weight has `Some(0)`, as has any other if a balance is set. A chain
+    /// whose endpoints all have `None` keeps the order in which it lists them.
+    #[must_use]
+    pub fn with_priorities(mut self, priorities: impl IntoIterator<Item = Option<u32>>) -> Self {
+        let set = Arc::make_mut(&mut self.0);
+        let priorities = priorities.into_iter().chain(iter::repeat(None));
+        set.priorities = priorities.take(set.upstreams.len()).collect();
+        set.by_priority.sort_by_key(|&index| (set.priorities[index].unwrap_or(0), index));
+        self
     }
 
     /// The endpoints, each with its name.
@@ -80,18 +104,27 @@ impl Providers {
 
     /// Checks a chain against these endpoints.
     pub(crate) fn chain(&self, chain: Chain) -> Result<Arc<Chain>, ConfigError> {
-        chain.build(|setting, name| self.named(setting, name).map(drop))
+        chain.build(|setting, name| self.named(setting, name).map(drop), |name| self.priority(name))
+    }
+
+    fn priority(&self, name: &str) -> Option<u32> {
+        self.0.priorities[*self.0.by_name.get(name)?]
     }
 
     fn get(&self, name: &str) -> Option<&Arc<Upstream>> {
         self.0.by_name.get(name).map(|&index| &self.0.upstreams[index])
     }
 
-    /// The endpoints that `route` allows, the preferred first. One may come twice.
-    pub(crate) fn along<'a>(&'a self, route: &'a Route) -> impl Iterator<Item = &'a Upstream> {
-        let preferred =
-            route.preferred().filter_map(|name| self.get(name)).map(|upstream| &**upstream);
-        preferred.chain(self.upstreams()).filter(|upstream| route.allows(upstream.name()))
+    /// The endpoints that a request may go to, the preferred first and then by priority. One may
+    /// come twice.
+    pub(crate) fn along<'a>(
+        &'a self,
+        Itinerary { route, chain }: &'a Itinerary,
+    ) -> impl Iterator<Item = &'a Upstream> {
+        let listed = chain.iter().flat_map(|chain| &chain.by_priority).map(String::as_str);
+        let named = route.preferred().chain(listed).filter_map(|name| self.get(name));
+        let all = self.0.by_priority.iter().map(|&index| &self.0.upstreams[index]);
+        named.chain(all).map(|upstream| &**upstream).filter(|each| route.allows(each.name()))
     }
 
     /// The endpoint that made the latest of these objects that is remembered.

@@ -14,7 +14,7 @@ use tower_service::Service;
 use crate::{
     Api, Chain, Dialect, Providers,
     api::Purpose,
-    chain::{Choice, narrow},
+    chain::{Choice, Itinerary, narrow},
     extensions::VectorHome,
     request::Analysis,
     upstream::Upstream,
@@ -113,9 +113,9 @@ impl Map {
     /// Nobody is known to hold what the request names, so each endpoint that lacks it passes the
     /// request on. An outage does not, since the first is the likeliest holder.
     fn search(&self, extensions: &mut Extensions) {
-        let (route, mut seen) = (route_of(extensions), HashSet::new());
-        let names = self.providers.along(&route).map(Upstream::name);
-        extensions.insert(route.clone().search(names.filter(|name| seen.insert(*name))));
+        let (itinerary, mut seen) = (Itinerary::of(extensions), HashSet::new());
+        let names = self.providers.along(&itinerary).map(Upstream::name);
+        extensions.insert(itinerary.route.clone().search(names.filter(|name| seen.insert(*name))));
     }
 
     fn choose(&self, analysis: &Analysis) -> Option<Choice> {
@@ -129,12 +129,12 @@ impl Map {
 
     fn keep_dialect(&self, analysis: &Analysis, extensions: &mut Extensions) -> Result<(), Error> {
         let dialect = analysis.operation.dialect;
-        let route = route_of(extensions);
-        if self.providers.along(&route).next().is_none() {
+        let itinerary = Itinerary::of(extensions);
+        if self.providers.along(&itinerary).next().is_none() {
             return Err(nowhere("its route, with its tier's or model's chain, allows none"));
         }
         let Some(speakers) = &self.speakers[dialect as usize] else { return Ok(()) };
-        if self.providers.along(&route).any(|upstream| upstream.provider.speaks(dialect)) {
+        if self.providers.along(&itinerary).any(|upstream| upstream.provider.speaks(dialect)) {
             narrow(extensions, speakers);
         // The dialect of any other request is only a guess.
         } else if analysis.operation.is_inference() {
@@ -148,22 +148,22 @@ impl Map {
         owner: Option<&Upstream>,
         extensions: &mut Extensions,
     ) -> Result<(), Error> {
-        let route = route_of(extensions);
-        let home = owner.or_else(|| self.providers.along(&route).next());
+        let itinerary = Itinerary::of(extensions);
+        let home = owner.or_else(|| self.providers.along(&itinerary).next());
         self.keep(extensions, |upstream| home.is_some_and(|home| home.name() == upstream.name()))
             .ok_or_else(|| nowhere("it names an object of an endpoint that it may not go to"))
     }
 
     /// A name alone proves nothing: many servers answer with the one model that they have.
     fn keep_vectors(&self, analysis: &Analysis, extensions: &mut Extensions) -> Result<(), Error> {
-        let (route, marks) = (route_of(extensions), extensions.clone());
+        let (itinerary, marks) = (Itinerary::of(extensions), extensions.clone());
         let is_routed = marks.get::<Choice>().is_some_and(|choice| choice.is_exact);
         let declares = |upstream: &Upstream| {
             let (model, provider) = (upstream.model(analysis, &marks), &upstream.provider);
             let mut own = provider.embedding_models.iter().chain(&provider.model);
             is_routed || own.any(|own| Some(&**own) == model)
         };
-        let kept = match self.providers.along(&route).find(|upstream| declares(upstream)) {
+        let kept = match self.providers.along(&itinerary).find(|upstream| declares(upstream)) {
             Some(first) => self.keep(extensions, |upstream| {
                 declares(upstream)
                     && upstream.model(analysis, &marks) == first.model(analysis, &marks)
@@ -176,11 +176,11 @@ impl Map {
     /// The first endpoint decides what the name means. One that is set up like it may stand in,
     /// as long as both go by the name.
     fn keep_undeclared(&self, analysis: &Analysis, extensions: &mut Extensions) -> Option<()> {
-        let route = route_of(extensions);
+        let itinerary = Itinerary::of(extensions);
         let is_open = |upstream: &Upstream| {
             upstream.provider.embedding_models.is_empty() || analysis.model.is_none()
         };
-        let first = self.providers.along(&route).find(|upstream| is_open(upstream))?;
+        let first = self.providers.along(&itinerary).find(|upstream| is_open(upstream))?;
         let goes_by_name = |upstream: &Upstream| {
             analysis.model.is_some()
                 && analysis.operation.api == Some(Api::Embeddings)
@@ -216,21 +216,17 @@ impl Map {
 
     /// Narrows the route to the endpoints that are `wanted`, unless that would leave none.
     fn keep(&self, extensions: &mut Extensions, wanted: impl Fn(&Upstream) -> bool) -> Option<()> {
-        let route = route_of(extensions);
+        let itinerary = Itinerary::of(extensions);
         let mut names = self
             .providers
-            .along(&route)
+            .along(&itinerary)
             .filter(|upstream| wanted(upstream))
             .map(Upstream::name)
             .peekable();
         names.peek()?;
-        extensions.insert(route.clone().only(names));
+        extensions.insert(itinerary.route.clone().only(names));
         Some(())
     }
-}
-
-fn route_of(extensions: &Extensions) -> Route {
-    extensions.get().cloned().unwrap_or_default()
 }
 
 fn nowhere(reason: impl Into<std::borrow::Cow<'static, str>>) -> Error {

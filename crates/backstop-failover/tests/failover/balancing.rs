@@ -105,3 +105,46 @@ fn many_threads_can_compare_loads_at_once() {
     });
     assert_eq!(rig.counts().iter().sum::<usize>(), 8000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn routes_whose_requests_alternate_each_keep_their_shares() {
+    let rig = Rig::of(defaults(), [at("a").weight(3), at("b"), at("c"), at("d")]);
+    for _ in 0..100 {
+        for names in [["a", "b"], ["c", "d"]] {
+            rig.served(with(get("/"), Route::any().only(names))).await;
+        }
+    }
+    assert_eq!(rig.counts(), [75, 25, 50, 50]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_small_part_of_a_large_group_keeps_its_shares() {
+    let endpoints = std::array::from_fn(|index| at(&format!("e{index}")).weight(1 + index as u32));
+    let rig = Rig::<40>::of(defaults(), endpoints);
+    for _ in 0..60 {
+        rig.served(with(get("/"), Route::any().only(["e0", "e1", "e2"]))).await;
+    }
+    assert_eq!(rig.counts()[..3], [10, 20, 30]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn least_loaded_compares_only_what_the_route_allows() {
+    let endpoints = std::array::from_fn(|index| at(&format!("e{index}")));
+    let rig = Rig::<40>::of(least_loaded(), endpoints);
+    rig.fakes.iter().for_each(|fake| drop(fake.always(Reply::hang())));
+    for _ in 0..100 {
+        tokio::spawn(rig.send(with(get("/"), Route::any().only(["e0", "e1"]))));
+        sleep(MILLI).await;
+    }
+    assert_eq!(rig.counts()[..2], [50, 50]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn partitions_that_are_used_once_still_take_turns() {
+    let rig = Rig::<3>::new(defaults().balance(Some(Balance::RoundRobin)));
+    for tenant in 0..100 {
+        let request = with(get("/"), backstop_core::Partition(tenant));
+        rig.served(with(request, Route::any().only(["b", "c"]))).await;
+    }
+    assert_eq!(rig.counts(), [0, 50, 50]);
+}

@@ -165,6 +165,7 @@ impl ClientBuilder {
             }
             None => Providers::new(given)?,
         };
+        let providers = providers.with_priorities(config.priorities());
         ConfigError::ensure(!self.repeats_route, "routes", "must not name a model twice")?;
         let steer = config.routes.iter().try_fold(providers.steer(), |steer, (model, chain)| {
             steer.route(model, chain.clone())

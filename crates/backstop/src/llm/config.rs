@@ -67,6 +67,14 @@ impl ClientConfig {
             .health(self.health.clone()))
     }
 
+    /// A weight or a balance gives an endpoint the default priority.
+    pub(super) fn priorities(&self) -> impl Iterator<Item = Option<u32>> {
+        self.endpoints.iter().map(|endpoint| {
+            let is_balanced = endpoint.weight.is_some() || self.failover.balance.is_some();
+            endpoint.priority.or(is_balanced.then_some(0))
+        })
+    }
+
     pub(super) fn timeouts(&self, endpoint: &EndpointConfig) -> TimeoutConfig {
         let attempt = endpoint.attempt_timeout.or(self.attempt_timeout);
         TimeoutConfig::default()

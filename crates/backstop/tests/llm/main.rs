@@ -8,6 +8,7 @@ mod endings;
 mod errors;
 mod incidents;
 mod limits;
+mod pools;
 mod probes;
 mod real;
 mod requests;
