@@ -83,6 +83,20 @@ fn the_context_is_made_once_and_retry_and_failover_make_one_copy_each() {
 }
 
 #[test]
+fn a_known_route_or_affinity_key_adds_nothing_to_its_extension() {
+    fn added_with(extension: impl Clone + Send + Sync + 'static) -> u64 {
+        let equals =
+            FailoverLayer::new(["a", "b", "c"].map(|name| Endpoint::named(name).weight(1)));
+        added(equals.unwrap().layer(service_fn(answer)).map_request(move |mut request: Call| {
+            request.extensions_mut().insert(extension.clone());
+            request
+        }))
+    }
+    assert_eq!(added_with(backstop::Route::any().only(["a", "b"])), added_with(0_u64));
+    assert_eq!(added_with(backstop::Affinity(1)), added_with(0_u64));
+}
+
+#[test]
 fn the_preset_also_boxes_its_future_and_body() {
     let stack = Stack::builder().endpoint(Endpoint::named("a")).endpoint(Endpoint::named("b"));
     assert_eq!(added(stack.build(service_fn(answer)).unwrap()), CONTEXT + 4);

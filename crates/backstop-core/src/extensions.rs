@@ -83,6 +83,28 @@ impl Partition {
     }
 }
 
+/// Keeps the requests that have the same key on one of several equal endpoints, for its cache.
+///
+/// It is a hash that is the same in every process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Affinity(pub u64);
+
+impl Affinity {
+    /// The request header that names a key. Failover does not send it on.
+    pub const HEADER: HeaderName = HeaderName::from_static("backstop-affinity");
+
+    /// The key with this name, such as a session's id.
+    pub fn named(name: impl AsRef<[u8]>) -> Self {
+        Self(Partition::named(name).0)
+    }
+
+    /// Reads the request's extension, or else its header.
+    pub fn of<B>(request: &http::Request<B>) -> Option<Self> {
+        let name = || request.headers().get(Self::HEADER).filter(|name| !name.is_empty());
+        request.extensions().get().copied().or_else(|| name().map(Self::named))
+    }
+}
+
 /// The response header in which failover names the endpoint that answered.
 pub const SERVED_BY: HeaderName = HeaderName::from_static("backstop-endpoint");
 

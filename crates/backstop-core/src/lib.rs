@@ -54,7 +54,8 @@ pub use config::ConfigError;
 pub use context::RequestContext;
 pub use error::{BoxError, Error, ErrorKind};
 pub use extensions::{
-    AnswerSize, CallKind, Deadline, Partition, Replayable, SERVED_BY, Upload, Weight, served_by,
+    Affinity, AnswerSize, CallKind, Deadline, Partition, Replayable, SERVED_BY, Upload, Weight,
+    served_by,
 };
 pub use gate::{Availability, Change, CircuitState, Doubt, Gate, Gates, Reason};
 pub use ledger::{Attempt, Ledger, Stop};

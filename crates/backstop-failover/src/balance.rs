@@ -77,7 +77,7 @@ const MAX_BENCH_DOUBLINGS: u32 = 7;
 /// What least-loaded balancing knows of one endpoint.
 #[derive(Debug)]
 pub(crate) struct LoadEstimate {
-    weight: f64,
+    pub(crate) weight: f64,
     epoch: Instant,
     state: Mutex<LoadState>,
 }
@@ -87,9 +87,9 @@ pub(crate) struct LoadEstimate {
 pub(crate) struct Stamp(u32);
 
 #[derive(Clone, Copy, Debug, Default)]
-struct LoadState {
-    in_flight: u32,
-    latency: Option<f64>,
+pub(crate) struct LoadState {
+    pub(crate) in_flight: u32,
+    pub(crate) latency: Option<f64>,
     failures: u32,
     benched_for: u32,
 }
@@ -102,8 +102,7 @@ impl LoadEstimate {
     /// Whether this endpoint should get the call, and not `rival`.
     pub(crate) fn beats(&self, rival: &Self) -> bool {
         // One lock at a time, since another thread may compare the two the other way round.
-        let ours = *self.state.lock();
-        let theirs = *rival.state.lock();
+        let (ours, theirs) = (self.state(), rival.state());
         let latencies = ours.latency.zip(theirs.latency).unwrap_or((1.0, 1.0));
         let cost = |state: LoadState, latency: f64, weight: f64| {
             latency.max(LEAST_LATENCY) * f64::from(state.in_flight + 1) / weight
@@ -113,12 +112,22 @@ impl LoadEstimate {
             (true, false) => false,
             _ => cost(ours, latencies.0, self.weight) <= cost(theirs, latencies.1, rival.weight),
         };
-        let mut loser = if wins { rival.state.lock() } else { self.state.lock() };
-        loser.benched_for = loser.benched_for.saturating_sub(1);
-        if loser.in_flight == 0 {
-            loser.latency = loser.latency.map(|latency| latency * FORGIVENESS);
-        }
+        let loser = if wins { rival } else { self };
+        loser.pass_over();
         wins
+    }
+
+    pub(crate) fn state(&self) -> LoadState {
+        *self.state.lock()
+    }
+
+    /// Notes that it has lost a draw, which brings its next chance nearer.
+    pub(crate) fn pass_over(&self) {
+        let mut state = self.state.lock();
+        state.benched_for = state.benched_for.saturating_sub(1);
+        if state.in_flight == 0 {
+            state.latency = state.latency.map(|latency| latency * FORGIVENESS);
+        }
     }
 
     fn stamp(&self) -> Stamp {
@@ -153,8 +162,12 @@ impl LoadEstimate {
 }
 
 impl LoadState {
+    pub(crate) fn latency_or(self, guess: f64) -> f64 {
+        self.latency.unwrap_or(guess).max(LEAST_LATENCY)
+    }
+
     /// Back from the bench it gets one call at a time, until one succeeds.
-    fn is_benched(self) -> bool {
+    pub(crate) fn is_benched(self) -> bool {
         self.benched_for > 0 || self.failures > 1 && self.in_flight > 0
     }
 }

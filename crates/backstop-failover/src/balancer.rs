@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use backstop_core::{Partition, Route};
+use backstop_core::{Affinity, Partition, Route};
+use http::Request;
 
 use crate::{
     Balance, Endpoint, FailoverConfig,
+    affinity::{Homes, KeyedLoad},
     group::{Group, RoutedGroups},
     member::Member,
     pool::Pick,
@@ -21,14 +23,19 @@ pub(crate) struct Balancer {
     /// By priority.
     groups: Vec<Group>,
     routed: RoutedGroups,
+    /// Whether affinity is on, and any two endpoints are equal.
+    heeds_keys: bool,
+    homes: Homes,
 }
 
 /// What balancing needs to know of a request.
 #[derive(Clone, Copy)]
-pub(crate) struct Wish<'a> {
+pub(crate) struct PickRequest<'a> {
     pub(crate) route: Option<&'a Route>,
     pub(crate) partition: Partition,
+    pub(crate) affinity: Option<Affinity>,
     pub(crate) is_first_attempt: bool,
+    pub(crate) is_eligible: &'a dyn Fn(usize) -> bool,
 }
 
 impl Balancer {
@@ -49,9 +56,17 @@ impl Balancer {
         Self {
             balance: config.balance.unwrap_or_default(),
             routed: RoutedGroups::default(),
+            heeds_keys: config.affinity && groups.len() < members.len(),
+            homes: Homes::default(),
             groups,
             members,
         }
+    }
+
+    /// The request's affinity key, if that can matter.
+    #[inline]
+    pub(crate) fn key_of<B>(&self, request: &Request<B>) -> Option<Affinity> {
+        self.heeds_keys.then(|| Affinity::of(request))?
     }
 
     /// The endpoints of the best priority of which any `is_allowed`.
@@ -64,20 +79,22 @@ impl Balancer {
     #[inline]
     pub(crate) fn pick(
         &self,
-        wish: Wish<'_>,
+        request: PickRequest<'_>,
         mut offer: impl FnMut(usize) -> Option<Pick>,
     ) -> Option<Pick> {
         self.groups.iter().find_map(|group| {
             if let [only] = group.members[..] {
                 return offer(only);
             }
-            let Some(route) = wish.route else { return self.pick_in(group, wish, &mut offer) };
+            let Some(route) = request.route else {
+                return self.pick_in(group, request, &mut offer);
+            };
             let is_allowed = |index: &usize| route.allows(self.members[*index].gate.name());
             let mut allowed = group.members.iter().copied().filter(is_allowed);
             match allowed.clone().count() {
                 0 | 1 => offer(allowed.next()?),
-                count if count == group.members.len() => self.pick_in(group, wish, &mut offer),
-                _ => self.pick_in(&self.routed.get(allowed, &self.members), wish, &mut offer),
+                count if count == group.members.len() => self.pick_in(group, request, &mut offer),
+                _ => self.pick_in(&self.routed.get(allowed, &self.members), request, &mut offer),
             }
         })
     }
@@ -85,18 +102,31 @@ impl Balancer {
     fn pick_in(
         &self,
         group: &Group,
-        wish: Wish<'_>,
-        offer: impl FnMut(usize) -> Option<Pick>,
+        request: PickRequest<'_>,
+        mut offer: impl FnMut(usize) -> Option<Pick>,
     ) -> Option<Pick> {
-        let draws = (0..DRAWS).map(|_| self.draw(group, wish));
+        if let Some(key) = request.affinity {
+            let mut keyed = group.keyed.lock();
+            let keyed = keyed.get_or_insert_with(|| {
+                Box::new(KeyedLoad::new(group.id, &group.members, &self.members))
+            });
+            let pick = match group.members.iter().all(|&index| (request.is_eligible)(index)) {
+                true => keyed.pick(key, &self.homes, &mut offer),
+                false => keyed.pick_next(key, &self.homes, &mut offer),
+            };
+            if pick.is_some() {
+                return pick;
+            }
+        }
+        let draws = (0..DRAWS).map(|_| self.draw(group, request));
         draws.chain(group.members.iter().copied()).find_map(offer)
     }
 
-    fn draw(&self, group: &Group, wish: Wish<'_>) -> usize {
+    fn draw(&self, group: &Group, request: PickRequest<'_>) -> usize {
         if self.balance == Balance::RoundRobin {
-            let turn = match wish.route {
-                Some(_) => self.routed.turn(group, wish.partition, wish.is_first_attempt),
-                None => group.round_robin.turn(wish.is_first_attempt),
+            let turn = match request.route {
+                Some(_) => self.routed.turn(group, request.partition, request.is_first_attempt),
+                None => group.round_robin.turn(request.is_first_attempt),
             };
             return group.members[group.round_robin.owner(turn)];
         }

@@ -11,6 +11,9 @@ backstop_core::config! {
         /// How endpoints of equal priority share the load. Default: none, and so endpoints are
         /// tried in the order given, unless they have priorities or weights.
         balance: Option<Balance> = None,
+        /// Keeps the requests that have one [`Affinity`](backstop_core::Affinity) key on one of
+        /// several equal endpoints. Default: yes.
+        affinity: bool = true,
         /// The absolute URLs that stand for the pool: see [`alias`](Self::alias). Default: none.
         aliases: Vec<String> = Vec::new(),
         /// When an attempt is overdue, starts another elsewhere and takes the first good answer.

@@ -7,8 +7,8 @@ use std::{
 };
 
 use backstop_core::{
-    Attempt, Availability, Class, Error, ErrorKind, Gate, Partition, Reason, Route, Stop, Verdict,
-    attempts::Outlook, evidence::CallFacts,
+    Affinity, Attempt, Availability, Class, Error, ErrorKind, Gate, Partition, Reason, Route, Stop,
+    Verdict, attempts::Outlook, evidence::CallFacts,
 };
 use tokio::time::Instant;
 
@@ -54,6 +54,7 @@ impl EndpointState {
 pub(crate) struct EndpointAttempts {
     pool: Arc<Pool>,
     route: Option<Route>,
+    affinity: Option<Affinity>,
     facts: CallFacts,
     each: Vec<EndpointState>,
     /// How many of the ledger's attempts have been noted.
@@ -71,6 +72,7 @@ impl EndpointAttempts {
     pub(crate) fn new(
         pool: Arc<Pool>,
         route: Option<Route>,
+        affinity: Option<Affinity>,
         facts: CallFacts,
         give_up: Instant,
     ) -> Self {
@@ -85,6 +87,7 @@ impl EndpointAttempts {
             each,
             pool,
             route,
+            affinity,
             facts,
             seen: 0,
             untried,
@@ -199,7 +202,7 @@ impl EndpointAttempts {
         let most =
             if allows_repeat { self.each.iter().map(|state| state.tries).max()? } else { 0 };
         (0..=most).find_map(|tries| {
-            self.pool.pick(self.route.as_ref(), &self.facts, tolerance, |index| {
+            self.pool.pick(self.route.as_ref(), self.affinity, &self.facts, tolerance, |index| {
                 let state = &self.each[index];
                 state.tries == tries
                     && state.is_free()

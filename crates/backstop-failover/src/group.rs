@@ -8,7 +8,7 @@ use std::{
 
 use backstop_core::{Partition, state::BoundedMap, sync::Mutex};
 
-use crate::{balance::WeightedRoundRobin, member::Member};
+use crate::{affinity::KeyedLoad, balance::WeightedRoundRobin, member::Member};
 
 /// The groups that routes have made are forgotten once they have this many members in all.
 const MAX_ROUTED_MEMBERS: usize = 65_536;
@@ -21,6 +21,8 @@ pub(crate) struct Group {
     /// Their places in the pool.
     pub(crate) members: Vec<usize>,
     pub(crate) round_robin: WeightedRoundRobin,
+    /// Made for the first request that has an affinity key.
+    pub(crate) keyed: Mutex<Option<Box<KeyedLoad>>>,
 }
 
 impl Group {
@@ -28,6 +30,7 @@ impl Group {
         Self {
             id: id_of(members.iter().copied()),
             round_robin: WeightedRoundRobin::new(members.iter().map(|&index| pool[index].weight)),
+            keyed: Mutex::default(),
             members,
         }
     }

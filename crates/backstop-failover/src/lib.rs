@@ -27,6 +27,7 @@
 //! read who answered with [`served_by`](backstop_core::served_by).
 
 mod address;
+mod affinity;
 mod balance;
 mod balancer;
 mod config;

@@ -1,6 +1,13 @@
 //! One endpoint as failover sees it, and a call's use of it.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use backstop_core::{
     Class, Error, Gate, SERVED_BY,
@@ -27,6 +34,8 @@ pub(crate) struct Member {
     pub(crate) load: Option<LoadEstimate>,
     header: Option<HeaderValue>,
     canaries: Mutex<Canaries>,
+    /// The calls in flight that their affinity key has brought here.
+    keyed_calls: AtomicUsize,
 }
 
 #[derive(Debug, Default)]
@@ -45,6 +54,7 @@ impl Member {
             weight,
             load,
             canaries: Mutex::default(),
+            keyed_calls: AtomicUsize::default(),
         }
     }
 
@@ -64,6 +74,18 @@ impl Member {
     #[inline]
     pub(crate) fn in_flight_call(self: &Arc<Self>) -> Option<InFlightCall> {
         self.load.is_some().then(|| InFlightCall::new(self, None))
+    }
+
+    /// Counts a call as one that its affinity key has brought here, until it ends.
+    pub(crate) fn keyed(self: &Arc<Self>, call: Option<InFlightCall>) -> InFlightCall {
+        let mut call = call.unwrap_or_else(|| InFlightCall::new(self, None));
+        self.keyed_calls.fetch_add(1, Relaxed);
+        call.is_keyed = true;
+        call
+    }
+
+    pub(crate) fn has_keyed_calls(&self) -> bool {
+        self.keyed_calls.load(Relaxed) > 0
     }
 
     #[inline]
@@ -87,12 +109,13 @@ pub struct InFlightCall {
     started: Stamp,
     canary: Option<u8>,
     failed: Option<bool>,
+    is_keyed: bool,
 }
 
 impl InFlightCall {
     fn new(member: &Arc<Member>, canary: Option<u8>) -> Self {
         let started = member.load.as_ref().map(LoadEstimate::begin).unwrap_or_default();
-        Self { member: member.clone(), started, canary, failed: None }
+        Self { member: member.clone(), started, canary, failed: None, is_keyed: false }
     }
 }
 
@@ -121,6 +144,9 @@ impl Drop for InFlightCall {
     fn drop(&mut self) {
         if let Some(load) = &self.member.load {
             load.end(self.failed);
+        }
+        if self.is_keyed {
+            self.member.keyed_calls.fetch_sub(1, Relaxed);
         }
         if let Some(canary) = self.canary {
             let mut canaries = self.member.canaries.lock();

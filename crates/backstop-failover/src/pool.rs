@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use backstop_core::{
-    Availability, Budget, Doubt, Error, RequestContext, Route,
+    Affinity, Availability, Budget, Doubt, Error, RequestContext, Route,
     attempts::DEFAULT_ATTEMPTS,
     context::Placement,
     evidence::{Advice, CallFacts, Phase, Workload},
@@ -16,7 +16,7 @@ use crate::{
     Balance, Endpoint, FailoverConfig,
     address::Aliases,
     balance::LoadEstimate,
-    balancer::{Balancer, Wish},
+    balancer::{Balancer, PickRequest},
     member::{InFlightCall, Member},
     target::foreign_url,
 };
@@ -117,6 +117,12 @@ impl Pool {
         Ok(Some(route.unwrap_or_default().only(names)))
     }
 
+    /// The request's affinity key, if that can matter.
+    #[inline]
+    pub(crate) fn affinity_of<B>(&self, request: &Request<B>) -> Option<Affinity> {
+        self.balancer.key_of(request)
+    }
+
     /// Whether the route has an endpoint that comes before this one, and not merely equal to it.
     pub(crate) fn is_backup(&self, index: usize, route: Option<&Route>) -> bool {
         let is_allowed = |index: &usize| {
@@ -138,6 +144,7 @@ impl Pool {
     pub(crate) fn pick(
         &self,
         route: Option<&Route>,
+        affinity: Option<Affinity>,
         facts: &CallFacts,
         tolerance: Tolerance,
         is_eligible: impl Fn(usize) -> bool,
@@ -163,12 +170,14 @@ impl Pool {
         let preferred = route.and_then(|route| {
             route.preferred().filter_map(|name| self.index_of(name)).find_map(&mut consider)
         });
-        let wish = Wish {
+        let request = PickRequest {
             route,
             partition: facts.workload().partition(),
+            affinity,
             is_first_attempt: tolerance == Tolerance::Canaries,
+            is_eligible: &is_eligible,
         };
-        let chosen = preferred.or_else(|| self.balancer.pick(wish, &mut consider));
+        let chosen = preferred.or_else(|| self.balancer.pick(request, &mut consider));
         if let Some(pick) = chosen.as_ref().filter(|_| tolerance == Tolerance::Canaries) {
             self.excuse_a_backup(pick.index, route);
         }

@@ -5,7 +5,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use backstop_core::{BoxError, Class, Error, RequestContext, Verdict, service::Call};
+use backstop_core::{Affinity, BoxError, Class, Error, RequestContext, Verdict, service::Call};
 use http::{HeaderMap, Request, Response, Uri, header};
 use http_body::Body;
 use iri_string::types::{IriAbsoluteStr, IriRelativeStr};
@@ -99,6 +99,7 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        request.headers_mut().remove(Affinity::HEADER);
         // The layers outside have the endpoint's gate, and two breakers must not write to one.
         if !self.passes_gate_on
             && let Some(placement) = request

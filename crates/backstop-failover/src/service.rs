@@ -53,8 +53,9 @@ impl<S: Clone, R> Failover<S, R> {
         {
             return Err(None);
         }
+        let (affinity, facts) = (pool.affinity_of(request), CallFacts::of(request));
         let pick = pool
-            .pick(extensions.get(), &CallFacts::of(request), Tolerance::Canaries, |_| true)
+            .pick(extensions.get(), affinity, &facts, Tolerance::Canaries, |_| true)
             .ok_or(None)?;
         let index = pick.index;
         let recent = self.recent.take().filter(|(recent, _)| *recent == index);

@@ -51,6 +51,7 @@ pub(crate) fn screen_request(headers: &mut HeaderMap, also: &[HeaderName]) {
                 | "anthropic-beta"
                 | "anthropic-user-profile-id"
                 | "anthropic-version"
+                | "backstop-affinity"
                 | "backstop-tier"
                 | "content-type"
                 | "idempotency-key"

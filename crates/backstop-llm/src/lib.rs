@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | [`InspectLayer`] | on top | reads the request once, and marks it for the layers below |
 //! | [`TierLayer`] | next, if wanted | picks a [`Tier`] by how hard the prompt is |
-//! | [`SteerLayer`] | above retry and failover | keeps a request to the endpoints that can serve it |
+//! | [`SteerLayer`] | above retry and failover | keeps a request to the endpoints that can serve it, and finds its affinity key |
 //! | [`AdaptLayer`] | around each endpoint's client | sets the model, judges by [`LlmRules`], counts [`Spend`] |
 //!
 //! ```
@@ -32,6 +32,7 @@
 //! ```
 
 mod adapt;
+mod affinity;
 mod answer;
 mod api;
 mod chain;

@@ -107,6 +107,14 @@ impl Providers {
         chain.build(|setting, name| self.named(setting, name).map(drop), |name| self.priority(name))
     }
 
+    /// Whether any two endpoints share the load.
+    pub(crate) fn has_equals(&self) -> bool {
+        let Set { priorities, by_priority, .. } = &*self.0;
+        let rank = |index: usize| priorities[index].unwrap_or(0);
+        priorities.iter().any(Option::is_some)
+            && by_priority.windows(2).any(|pair| rank(pair[0]) == rank(pair[1]))
+    }
+
     fn priority(&self, name: &str) -> Option<u32> {
         self.0.priorities[*self.0.by_name.get(name)?]
     }

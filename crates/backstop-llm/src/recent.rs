@@ -10,12 +10,13 @@ const GENERATION: usize = 100_000;
 pub(crate) struct RecentSet(Mutex<[HashSet<u64>; 2]>);
 
 impl RecentSet {
-    pub(crate) fn insert(&self, hash: u64) {
+    /// Returns whether the hash is new.
+    pub(crate) fn insert(&self, hash: u64) -> bool {
         let [young, old] = &mut *self.0.lock();
         if young.len() >= GENERATION {
             *old = mem::take(young);
         }
-        young.insert(hash);
+        young.insert(hash) && !old.contains(&hash)
     }
 
     pub(crate) fn contains(&self, hash: u64) -> bool {

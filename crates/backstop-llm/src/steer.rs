@@ -5,7 +5,7 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, Class, ConfigError, Error, ErrorKind, Replayable, Route, service::Call,
+    Affinity, BoxError, Class, ConfigError, Error, ErrorKind, Replayable, Route, service::Call,
 };
 use http::{Extensions, Request};
 use tower_layer::Layer;
@@ -13,6 +13,7 @@ use tower_service::Service;
 
 use crate::{
     Api, Chain, Dialect, Providers,
+    affinity::Conversations,
     api::Purpose,
     chain::{Choice, Itinerary, narrow},
     extensions::VectorHome,
@@ -25,6 +26,9 @@ use crate::{
 /// An endpoint must speak the request's dialect, have room for its prompt, hold the objects that
 /// it names and, for embeddings, serve the same model. Make one with [`Providers::steer`], and put
 /// it below [`InspectLayer`](crate::InspectLayer) and above retry and failover.
+///
+/// Where endpoints have [equal priorities](Providers::with_priorities), it also gives each
+/// conversation an [`Affinity`] key.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SteerLayer(Arc<Map>);
@@ -38,6 +42,8 @@ struct Map {
     routes: BTreeMap<String, Arc<Chain>>,
     /// The routes whose names end in `*`, without it.
     families: BTreeMap<String, Arc<Chain>>,
+    /// `None` where a key would make no difference.
+    conversations: Option<Arc<Conversations>>,
 }
 
 impl Providers {
@@ -56,7 +62,23 @@ impl SteerLayer {
         let smallest_context =
             providers.iter().filter_map(|p| p.context_tokens).min().unwrap_or(u64::MAX);
         let (routes, families) = Default::default();
-        Self(Arc::new(Map { providers, speakers, smallest_context, routes, families }))
+        let conversations = providers.has_equals().then(Arc::default);
+        Self(Arc::new(Map {
+            providers,
+            speakers,
+            smallest_context,
+            routes,
+            families,
+            conversations,
+        }))
+    }
+
+    /// Whether to give an [`Affinity`] key to a request that has none, from its `prompt_cache_key`
+    /// or its conversation's opening. Default: yes, if any two endpoints are equal.
+    pub fn affinity(mut self, affinity: bool) -> Self {
+        let map = Arc::make_mut(&mut self.0);
+        map.conversations = (affinity && map.providers.has_equals()).then(Arc::default);
+        self
     }
 
     /// Sends the requests that name `model` along `chain`.
@@ -108,6 +130,16 @@ impl Map {
             self.search(extensions);
         }
         Ok(())
+    }
+
+    fn give_key<B>(&self, request: &mut Request<B>) {
+        if let Some(conversations) = &self.conversations
+            && Affinity::of(request).is_none()
+            && let Some(key) =
+                Analysis::of(request.extensions()).and_then(|analysis| conversations.key(analysis))
+        {
+            request.extensions_mut().insert(key);
+        }
     }
 
     /// Nobody is known to hold what the request names, so each endpoint that lacks it passes the
@@ -262,7 +294,10 @@ where
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         match self.layer.0.steer(request.extensions_mut()) {
-            Ok(()) => Call::Made { future: self.inner.call(request) },
+            Ok(()) => {
+                self.layer.0.give_key(&mut request);
+                Call::Made { future: self.inner.call(request) }
+            }
             Err(error) => Call::refused(error),
         }
     }

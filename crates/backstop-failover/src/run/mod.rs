@@ -84,6 +84,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         let mut endpoints = EndpointAttempts::new(
             pool.clone(),
             pool.route_of(request)?,
+            pool.affinity_of(request),
             CallFacts::of(request),
             give_up,
         );

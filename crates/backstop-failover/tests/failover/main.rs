@@ -1,6 +1,7 @@
 //! Failover alone, around fake providers. Gates are worked by hand, in place of other layers.
 
 mod addressing;
+mod affinity;
 mod balancing;
 mod hedging;
 mod moving_on;

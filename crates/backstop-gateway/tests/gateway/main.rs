@@ -1,6 +1,7 @@
 //! The gateway's behaviour, over loopback sockets.
 
 mod access;
+mod affinity;
 mod config;
 #[cfg(all(target_os = "linux", feature = "bin"))]
 mod endurance;

@@ -25,6 +25,10 @@ impl<'a> Cursor<'a> {
         self.0.starts_with('[')
     }
 
+    pub(crate) fn is_at_object(&self) -> bool {
+        self.0.starts_with('{')
+    }
+
     /// Reads any value.
     pub(crate) fn value(&mut self) -> Option<Json<'a>> {
         let mut values = Deserializer::from_str(self.0).into_iter::<IgnoredAny>();

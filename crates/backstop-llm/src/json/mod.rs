@@ -42,6 +42,11 @@ impl<'a> Json<'a> {
         self.pick([key])[0]
     }
 
+    /// Steps through it with a cursor, which may stop before the end.
+    pub(crate) fn read(self, read: impl FnOnce(&mut Cursor<'a>) -> Option<()>) {
+        let _is_read_to_the_end = Cursor::read_all(self.0, read);
+    }
+
     pub(crate) fn for_each_field(self, visit: impl FnMut(&str, Json<'a>)) {
         let _is_object = visit_fields(self.0, visit);
     }

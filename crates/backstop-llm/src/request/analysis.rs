@@ -18,6 +18,10 @@ pub(crate) struct Analysis {
     pub(crate) settings: Settings,
     /// Where the conversation is.
     pub(crate) prompt_spans: Vec<Range<usize>>,
+    /// Where the system prompt is, if it stands apart from the conversation.
+    pub(crate) system_span: Option<Range<usize>>,
+    /// Where its `prompt_cache_key` is.
+    pub(crate) cache_key_span: Option<Range<usize>>,
     pub(crate) prompt_tokens: u64,
     /// How many vectors a list of texts asks for.
     pub(crate) inputs: usize,

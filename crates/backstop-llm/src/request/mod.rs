@@ -59,6 +59,8 @@ impl Analysis {
             model_spans: Vec::new(),
             settings: Settings::default(),
             prompt_spans: Vec::new(),
+            system_span: None,
+            cache_key_span: None,
             prompt_tokens: 0,
             inputs: 0,
             is_stream: operation
@@ -101,8 +103,10 @@ impl Analysis {
                         self.inputs = count_texts(value);
                     }
                 }
-                "system" | "instructions" | "systemInstruction" | "system_instruction"
-                | "toolConfig" => {}
+                "system" | "instructions" | "systemInstruction" | "system_instruction" => {
+                    self.system_span = Some(value.span(body));
+                }
+                "toolConfig" => {}
                 _ => return self.read_field(key, value, body),
             }
             prompt_bytes += prompt::survey(value, self);
@@ -129,6 +133,7 @@ impl Analysis {
             "background" if value.is_filled() => {
                 (self.is_background, self.has_effects) = (true, true)
             }
+            "prompt_cache_key" => self.cache_key_span = Some(value.span(body)),
             "mcp_servers" => self.has_effects |= value.is_filled(),
             "conversation" | "container" if value.is_filled() => {
                 self.ties.add(&value.text().unwrap_or_else(|| value.get("id").word()));

@@ -170,6 +170,7 @@ impl ClientBuilder {
         let steer = config.routes.iter().try_fold(providers.steer(), |steer, (model, chain)| {
             steer.route(model, chain.clone())
         })?;
+        let steer = steer.affinity(config.failover.affinity);
         let tiers = self.tier_layer(&providers)?;
         let validate = config.validate.clone().build()?;
         let mut services = Vec::new();

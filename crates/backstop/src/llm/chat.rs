@@ -1,6 +1,6 @@
 //! The question in a chat.
 
-use backstop_core::{Deadline, Route};
+use backstop_core::{Affinity, Deadline, Route};
 use backstop_llm::{Tier, TokenLimit};
 use bytes::Bytes;
 use http::{Extensions, HeaderValue, Method, Request, Uri, header};
@@ -139,6 +139,11 @@ impl Chat {
     /// Limits and orders the endpoints that it may go to.
     pub fn route(self, route: Route) -> Self {
         self.with(route)
+    }
+
+    /// Keeps it with the other requests that have this key, in place of the one that is found.
+    pub fn affinity(self, key: Affinity) -> Self {
+        self.with(key)
     }
 
     /// A deadline of its own, for the first output.

@@ -1,6 +1,7 @@
 //! The LLM client, through its public API.
 
 mod addressing;
+mod affinity;
 mod blame;
 mod chat;
 mod effects;
