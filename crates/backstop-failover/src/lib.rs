@@ -27,13 +27,16 @@
 //! read who answered with [`served_by`](backstop_core::served_by).
 
 mod address;
+mod affinity;
 mod balance;
+mod balancer;
 mod config;
 mod credentials;
 mod endpoint;
 mod endpoint_attempts;
 mod flights;
 mod future;
+mod group;
 mod hop_by_hop;
 mod layer;
 mod member;

@@ -85,9 +85,9 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             tracker.put_effects_first();
         }
         let Deadline(give_up) = Deadline::at_most(request, Instant::now(), pool.config.max_wait);
+        let (route, affinity) = (pool.route_of(request)?, pool.affinity_of(request));
         let facts = CallFacts::of(request);
-        let mut endpoints =
-            EndpointAttempts::new(pool.clone(), pool.route_of(request)?, facts, give_up);
+        let mut endpoints = EndpointAttempts::new(pool.clone(), route, affinity, facts, give_up);
         endpoints.note_attempts(tracker.ledger().attempts());
         let partition = extensions.get().copied().unwrap_or_default();
         Ok(Self {

@@ -171,10 +171,12 @@ impl ClientBuilder {
             }
             None => Providers::new(given)?,
         };
+        let providers = providers.with_priorities(config.priorities());
         ConfigError::ensure(!self.repeats_route, "routes", "must not name a model twice")?;
         let steer = config.routes.iter().try_fold(providers.steer(), |steer, (model, chain)| {
             steer.route(model, chain.clone())
         })?;
+        let steer = steer.affinity(config.failover.affinity);
         let tiers = self.tier_layer(&providers)?;
         let validate = config.validate.clone().build()?;
         let mut services = Vec::new();

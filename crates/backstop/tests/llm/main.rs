@@ -1,6 +1,7 @@
 //! The LLM client, through its public API.
 
 mod addressing;
+mod affinity;
 mod blame;
 mod chat;
 mod effects;
@@ -8,6 +9,7 @@ mod endings;
 mod errors;
 mod incidents;
 mod limits;
+mod pools;
 mod probes;
 mod real;
 mod requests;
