@@ -41,17 +41,17 @@ impl AdmittedCall {
     #[inline]
     pub(crate) fn new<B>(
         limiter: StateRef<Limiter>,
-        granted: Option<(Permit, usize)>,
+        granted: Option<Permit>,
         request: &Request<B>,
     ) -> Result<Self, StateRef<Limiter>> {
         let (workload, now) = (Workload::of(request), Instant::now());
-        let (permit, in_flight) = granted.or_else(|| limiter.permits.try_acquire()).unzip();
+        let permit = granted.or_else(|| limiter.permits.try_acquire());
         // The time that an upload takes is its caller's.
         let is_telling = || {
             RequestContext::of(request).upload.is_none()
                 && request.extensions().get::<Upload>().is_none()
         };
-        let learned = limiter.learn(|learner| match in_flight {
+        let learned = limiter.learn(|learner| match permit.as_ref().map(Permit::in_flight) {
             Some(in_flight) => {
                 (learner.begin(workload, in_flight, now, is_telling), learner.limit().is_some())
             }

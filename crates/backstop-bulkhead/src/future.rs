@@ -64,8 +64,7 @@ where
     let mut waiter = Waiter::new(&request);
     waiter.join(&limiter.permits, request.body().size_hint().lower());
     let mut call = loop {
-        let granted = waiter.wait(Duration::MAX).await?;
-        let permit = granted.map(|(permits, permit)| (permit, permits.occupancy().in_use));
+        let permit = waiter.wait(Duration::MAX).await?;
         match AdmittedCall::new(limiter, permit, &request) {
             Ok(call) => break call,
             Err(still_full) => limiter = still_full,

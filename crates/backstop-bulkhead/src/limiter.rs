@@ -33,6 +33,9 @@ impl Limiter {
         self.permits.set_queue_limits(QueueLimits { requests, bytes, wait });
         let mut learner = self.learner.lock();
         let learns = enabled && max_in_flight.is_none();
+        if !learns {
+            self.gate.evidence().end_queue();
+        }
         *learner = learns.then(|| learner.take().unwrap_or_default());
         self.permits.set_limit(match &*learner {
             Some(learner) => learner.limit().map(Limit::Learned),
@@ -61,7 +64,10 @@ impl Limiter {
                 tracing::info!(endpoint, limit, "calls are queueing, so they are now limited");
                 self.gate.evidence().excuse_queue();
             }
-            (_, None) => tracing::info!(endpoint, "calls are no longer limited"),
+            (_, None) => {
+                tracing::info!(endpoint, "calls are no longer limited");
+                self.gate.evidence().end_queue();
+            }
             _ => tracing::debug!(endpoint, limit, "the limit has changed"),
         }
         self.permits.set_limit(limit.map(Limit::Learned));

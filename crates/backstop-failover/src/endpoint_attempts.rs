@@ -216,16 +216,17 @@ impl EndpointAttempts {
         })
     }
 
-    /// Chooses this endpoint, if it will do.
-    pub(crate) fn pick_only(
-        &self,
-        only: usize,
-        tolerance: Tolerance,
-        now: Instant,
-    ) -> Option<Pick> {
-        let is_free = self.each[only].is_free() && self.own_wait(only, now).is_none();
-        self.pool
-            .pick(self.route.as_ref(), &self.facts, tolerance, |index| is_free && index == only)
+    /// Chooses the endpoint whose permit the request has waited for, unless that has since been shut
+    /// by an operator. Also says whether it is a last resort.
+    pub(crate) fn pick_granted(&mut self, index: usize, now: Instant) -> Option<(Pick, bool)> {
+        let is_last_resort = is_shut_by_breaker(self.gate(index));
+        let is_open = is_last_resort || Refusal::of(self.gate(index), now).is_none();
+        if !is_open || !self.each[index].is_free() || self.own_wait(index, now).is_some() {
+            return None;
+        }
+        // Asked again without its permit, it would only be full again.
+        self.last_resorts = self.each.len();
+        Some((self.pool.take(index), is_last_resort))
     }
 
     /// Chooses an endpoint that a breaker has shut, since that breaker may allow an early trial.

@@ -1,12 +1,12 @@
 //! The endpoints of one failover, and the order in which to try them.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, iter, sync::Arc, time::Duration};
 
 use backstop_core::{
     Affinity, Availability, Budget, Doubt, Error, RequestContext, Route,
     attempts::DEFAULT_ATTEMPTS,
     context::Placement,
-    evidence::{Advice, CallFacts, Phase, Workload},
+    evidence::{Advice, CallFacts, GRAVE, Phase, Workload},
     queue::Queue,
 };
 use http::{Request, Uri};
@@ -40,6 +40,8 @@ pub(crate) struct Pool {
 pub(crate) struct Pick {
     pub(crate) index: usize,
     pub(crate) in_flight_call: Option<InFlightCall>,
+    /// Whether it is only the least degraded, and its calls hang or break off.
+    pub(crate) may_lose_answer: bool,
 }
 
 /// How an endpoint stands for one request.
@@ -157,7 +159,9 @@ impl Pool {
             }
             match self.assess(member, facts, tolerance) {
                 Standing::Fit => Some(self.take(index)),
-                Standing::Canary(call) => Some(Pick { index, in_flight_call: Some(call) }),
+                Standing::Canary(call) => {
+                    Some(Pick { index, in_flight_call: Some(call), may_lose_answer: false })
+                }
                 Standing::Degraded(severity) => {
                     if fallback.is_none_or(|(least, _)| severity < least) {
                         fallback = Some((severity, index));
@@ -181,7 +185,12 @@ impl Pool {
         if let Some(pick) = chosen.as_ref().filter(|_| tolerance == Tolerance::Canaries) {
             self.excuse_a_backup(pick.index, route);
         }
-        chosen.or_else(|| fallback.map(|(_, index)| self.take(index)))
+        chosen.or_else(|| {
+            fallback.map(|(severity, index)| Pick {
+                may_lose_answer: severity >= GRAVE,
+                ..self.take(index)
+            })
+        })
     }
 
     #[inline]
@@ -199,7 +208,9 @@ impl Pool {
             // The evidence knows which partitions its own doubt is about.
             Availability::Degraded { doubt: Doubt::Calls, .. } if evidence.is_gathered() => {}
             Availability::Degraded { severity, .. } => {
-                let canary = is_first_attempt.then(|| member.canary(Instant::now())).flatten();
+                let advice = || evidence.advise(facts.workload(), false, iter::empty());
+                let may_try = is_first_attempt && !matches!(advice(), Some(Advice::Avoid(_)));
+                let canary = may_try.then(|| member.canary(Instant::now())).flatten();
                 return canary.map_or(Standing::Degraded(severity), Standing::Canary);
             }
             Availability::Ready => {}
@@ -231,7 +242,7 @@ impl Pool {
 
     #[inline]
     pub(crate) fn take(&self, index: usize) -> Pick {
-        Pick { index, in_flight_call: self.members[index].in_flight_call() }
+        Pick { index, in_flight_call: self.members[index].in_flight_call(), may_lose_answer: false }
     }
 
     /// How long an attempt may go without output before it is hedged. An endpoint that has no

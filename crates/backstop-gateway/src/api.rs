@@ -1,8 +1,10 @@
 //! What crosses the gateway: which paths, and which headers each way.
 
 use axum::body::Body;
-use backstop::{credentials, headers, llm};
-use http::{HeaderMap, HeaderName, Method, Response, Uri, response::Parts};
+use backstop::{Priority, credentials, headers, llm};
+use http::{HeaderMap, HeaderName, Method, Response, StatusCode, Uri, response::Parts};
+
+use crate::refusal::Refusal;
 
 /// An API that is forwarded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +42,18 @@ impl Api {
         });
         with_query.unwrap_or_else(|| Uri::from_static(self.path))
     }
+}
+
+/// The priority that the caller has asked for, if any.
+pub(crate) fn priority(headers: &HeaderMap) -> Result<Option<Priority>, Refusal> {
+    let Some(value) = headers.get("backstop-priority") else { return Ok(None) };
+    let names = [("low", Priority::Low), ("normal", Priority::Normal), ("high", Priority::High)];
+    let found =
+        names.into_iter().find(|(name, _)| value.as_bytes().eq_ignore_ascii_case(name.as_bytes()));
+    found.map(|(_, priority)| Some(priority)).ok_or_else(|| {
+        let message = "`backstop-priority` must be low, normal or high";
+        Refusal::new(StatusCode::BAD_REQUEST, "invalid_request", message)
+    })
 }
 
 /// Only known headers go upstream, since a credential of the caller's can have any name.

@@ -70,6 +70,10 @@ where
             return refusal.in_dialect(dialect);
         }
     };
+    match api::priority(request.headers()) {
+        Ok(priority) => priority.into_iter().for_each(|it| _ = request.extensions_mut().insert(it)),
+        Err(refusal) => return refusal.in_dialect(dialect),
+    }
     *request.uri_mut() = api.uri(request.uri());
     api::screen_request(request.headers_mut(), &live.forward_headers);
     if api.inference.is_some() {

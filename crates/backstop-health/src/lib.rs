@@ -30,6 +30,7 @@
 mod alert;
 mod config;
 mod future;
+mod gaps;
 mod incident;
 mod layer;
 #[cfg(feature = "metrics")]

@@ -13,7 +13,7 @@ use backstop_core::{
 use http::{Request, StatusCode};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use crate::stats::Record;
+use crate::{gaps::Gaps, stats::Record};
 
 /// Follows one call for [`Health`](crate::Health). It moves from the future into the body.
 pub struct Watcher {
@@ -31,15 +31,6 @@ pub struct Watcher {
     latency: Option<Duration>,
     /// Made at the first wait for more output, which most bodies never have.
     gaps: Option<Box<Gaps>>,
-}
-
-/// Only time spent waiting for the server counts, so a slow reader makes no gap.
-#[derive(Default)]
-struct Gaps {
-    waiting_since: Option<Instant>,
-    longest: Option<Duration>,
-    outputs: Option<u64>,
-    timer: Option<Pin<Box<Option<Sleep>>>>,
 }
 
 impl Watcher {
@@ -87,7 +78,9 @@ impl Watcher {
     }
 
     fn overdue_at(&self) -> Option<Instant> {
-        Some(time::after(self.waiting_since()?, self.patience.filter(|_| !self.is_overdue)?))
+        let since = self.waiting_since().filter(|_| !self.is_overdue)?;
+        let silent = self.patience.map(|patience| time::after(since, patience));
+        silent.into_iter().chain(self.gaps.as_ref().and_then(|gaps| gaps.crawls_at())).min()
     }
 
     fn check_overdue(&mut self, now: Instant) {
@@ -112,11 +105,9 @@ impl Watcher {
     ) {
         while let Some(at) = self.overdue_at() {
             // A timer that is set too early only costs a second look.
-            if timer
-                .as_ref()
-                .as_pin_ref()
-                .is_none_or(|timer| timer.is_elapsed() && timer.deadline() < at)
-            {
+            if timer.as_ref().as_pin_ref().is_none_or(|timer| {
+                at < timer.deadline() || timer.is_elapsed() && timer.deadline() < at
+            }) {
                 timer.set(Some(sleep_until(at)));
             }
             if timer.as_mut().as_pin_mut().is_some_and(|timer| timer.poll(cx).is_pending()) {
@@ -164,7 +155,8 @@ impl Observer for Watcher {
             return;
         }
         if self.gaps.is_none() {
-            self.patience = self.evidence().wait_for_more(&self.call, Instant::now());
+            let (patience, crawl) = self.evidence().wait_for_more(&self.call, Instant::now());
+            (self.patience, self.gaps.get_or_insert_default().crawl) = (patience, crawl);
         }
         let gaps = self.gaps.get_or_insert_default();
         if gaps.waiting_since.is_none() {
@@ -186,7 +178,7 @@ impl Observer for Watcher {
         });
         let Some(since) = gaps.waiting_since.take_if(|_| is_output) else { return };
         let (now, is_first) = (Instant::now(), gaps.longest.is_none());
-        gaps.longest = gaps.longest.max(Some(now - since));
+        gaps.add(now - since);
         if is_first {
             self.evidence().output(&self.call, self.wait(now - since), now);
         }
@@ -208,7 +200,8 @@ impl Observer for Watcher {
         if let Some(longest) =
             longest.filter(|_| end == End::Success || end == End::Abandoned && !self.is_overdue)
         {
-            self.evidence().longest_gap(&self.call, self.wait(longest), now);
+            let mean = self.gaps.as_ref().and_then(|gaps| gaps.mean());
+            self.evidence().gaps(&self.call, self.wait(longest), mean, now);
         }
         match end {
             _ if self.is_reported => {}

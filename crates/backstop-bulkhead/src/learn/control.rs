@@ -47,7 +47,7 @@ pub(super) struct Controller {
 /// The means over one round of calls.
 #[derive(Clone, Copy)]
 pub(super) struct Round {
-    load: f64,
+    pub(super) load: f64,
     pub(super) slowness: f64,
     variance: f64,
     is_answered: bool,
@@ -64,8 +64,8 @@ struct Slopes {
 }
 
 impl Round {
-    /// `None` until enough of the calls have ended.
-    pub(super) fn of(points: &[Point], must_end: bool) -> Option<Self> {
+    /// `None` until enough of the calls have ended, which is at least one for each permit.
+    pub(super) fn of(points: &[Point], limit: usize, must_end: bool) -> Option<Self> {
         let points = if must_end { points } else { mostly_ended(points, 0.75) };
         let answered =
             || points.iter().filter(|point| point.is_answered()).map(|point| point.slowness);
@@ -83,8 +83,8 @@ impl Round {
         };
         let slowness = mean(each())?;
         let variance = mean(each().map(|each| (each - slowness).powi(2)))? / points.len() as f64;
-        let is_known =
-            points.len() >= MOST || points.len() >= FEWEST && variance < PRECISION.powi(2);
+        let is_known = points.len() >= MOST
+            || points.len() >= limit.max(FEWEST) && variance < PRECISION.powi(2);
         let load = mean(points.iter().map(|point| point.load))?;
         (is_known || must_end).then_some(Self { load, slowness, variance, is_answered })
     }

@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use super::{
     MAX_SAMPLES,
     fit::Fit,
-    sample::{Ending, Point, Sample},
-    usual::Usual,
+    sample::{Point, Sample},
+    usual::{Usual, WAITS},
 };
 
 /// A call is slow at about 1.2 times the usual.
@@ -17,6 +17,12 @@ const SLOW: f64 = 0.18;
 /// A queue's slope is over this, and so far from chance that a healthy endpoint all but never shows it.
 const QUEUE_SLOPE: f64 = 0.5;
 const SIGNIFICANCE: f64 = 5.0;
+
+/// Less will do once the slowness itself is beyond chance, and only its cause is in question.
+const SIGNIFICANCE_IF_SLOW: f64 = 3.0;
+
+/// The usual is not trusted to vary less than this.
+const LEAST_VARIANCE: f64 = 0.01;
 
 /// The loads that are compared differ by about 1.4 times.
 const SPREAD: f64 = 0.33;
@@ -45,7 +51,7 @@ impl Detector {
         now: Instant,
     ) -> Option<f64> {
         let mut points = points_of(samples, usual, now);
-        if let Some(number) = end_of_quick_calls(&points) {
+        if let Some(number) = end_of_quick_calls(mostly_ended(&points, 0.8)) {
             self.clear(number, samples, usual);
             points.retain(|point| {
                 samples.front().is_some_and(|first| point.sample.number >= first.number)
@@ -55,7 +61,25 @@ impl Detector {
             return None;
         }
         let fit = Fit::of(&points);
-        let is_queue = |fit: &Fit| fit.slope > QUEUE_SLOPE && fit.significance() > SIGNIFICANCE;
+        if *super::FDEBUG {
+            println!(
+                "TMP   {:?} N={} ans={} n={}..{} y={:.2} fit {:.2?}",
+                now.duration_since(*super::T0),
+                points.len(),
+                points.iter().filter(|p| p.is_answered()).count(),
+                points[0].sample.in_flight,
+                points.last().unwrap().sample.in_flight,
+                super::mean(points.iter().filter(|p| p.is_answered()).map(|p| p.slowness))
+                    .unwrap_or(0.0),
+                fit.as_ref().map(|f| (f.slope, f.error, f.significance()))
+            );
+        }
+        // Timeouts cut the slowest calls short, which flattens the slope.
+        let is_cut = points.iter().filter(|point| point.has_timed_out()).count() >= FEWEST;
+        let least_slope = if is_cut { QUEUE_SLOPE / 2.0 } else { QUEUE_SLOPE };
+        let needed =
+            if is_clearly_slow(&points, usual) { SIGNIFICANCE_IF_SLOW } else { SIGNIFICANCE };
+        let is_queue = |fit: &Fit| fit.slope > least_slope && fit.significance() > needed;
         let capacity = fit.as_ref().filter(|fit| is_queue(fit)).and_then(|_| capacity(&points));
         let capacity = capacity.or_else(|| self.capacity_by_timeouts(&points, usual));
         if capacity.is_none() {
@@ -74,11 +98,18 @@ impl Detector {
     ) {
         let ended = mostly_ended(points, 0.9);
         let is_flat = |fit: Fit| fit.slope + 2.0 * fit.error < QUEUE_SLOPE;
-        if ended.len() >= 2 * FEWEST && Fit::of(ended).is_some_and(is_flat) {
+        let answered = ended.iter().filter(|point| point.is_answered()).count();
+        if answered >= 2 * FEWEST
+            && 5 * answered >= 4 * ended.len()
+            && Fit::of(ended).is_some_and(is_flat)
+        {
             self.clear(ended[ended.len() - 1].sample.number, samples, usual);
         } else if samples.len() >= MAX_SAMPLES {
             let middle = samples[MAX_SAMPLES / 2].number;
-            if fit.is_some_and(|fit| fit.slope > QUEUE_SLOPE / 2.0 && fit.slope > 2.0 * fit.error) {
+            let loads = || points.iter().map(|point| point.load);
+            let rise = loads().fold(0.0, f64::max) - loads().take(FEWEST).fold(0.0, f64::max);
+            let is_rising = |fit: Fit| fit.slope > QUEUE_SLOPE / 2.0 && fit.slope > 2.0 * fit.error;
+            if rise > SPREAD || fit.is_some_and(is_rising) || 4 * answered < MAX_SAMPLES {
                 // A queue that grows slowly shows only beside its beginning.
                 let mut is_kept = false;
                 samples.retain(|sample| {
@@ -119,12 +150,9 @@ impl Detector {
 
     /// A spike can be so steep that no call is answered. A hang looks the same, but for the spike.
     fn capacity_by_timeouts(&self, points: &[Point], usual: &Usual) -> Option<f64> {
-        let has_timed_out = |point: &Point| {
-            matches!(point.sample.ended, Some((Ending::TimedOut, _))) && point.slowness > SLOW
-        };
-        let (first, last) =
-            (points.iter().position(has_timed_out)?, points.iter().rposition(has_timed_out)?);
-        let timeouts = points.iter().filter(|point| has_timed_out(point)).count();
+        let first = points.iter().position(Point::has_timed_out)?;
+        let last = points.iter().rposition(Point::has_timed_out)?;
+        let timeouts = points.iter().filter(|point| point.has_timed_out()).count();
         let (earliest, latest) = (points[first].sample, points[last].sample);
         let rate = Some(self.arrivals.0 / self.arrivals.1).filter(|rate| rate.is_finite())?;
         let expected = rate * (latest.sent - earliest.sent).as_secs_f64();
@@ -162,6 +190,18 @@ fn end_of_quick_calls(points: &[Point]) -> Option<u64> {
         }
     }
     end
+}
+
+fn is_clearly_slow(points: &[Point], usual: &Usual) -> bool {
+    let (mut count, mut sum, mut variance) = (0.0, 0.0, 0.0);
+    for point in points.iter().filter(|point| point.is_answered()) {
+        if let Some(own) = usual.variance(point.sample.workload) {
+            (count, sum, variance) =
+                (count + 1.0, sum + point.slowness, variance + own.max(LEAST_VARIANCE));
+        }
+    }
+    // The usual is itself taken from a few calls.
+    sum > SIGNIFICANCE * (variance * (1.0 + 2.0 * count / WAITS as f64)).sqrt()
 }
 
 /// The median over the slow calls, if they were sent at loads that differ enough.

@@ -26,6 +26,9 @@ use self::{
     usual::Usual,
 };
 
+static DEBUG: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| std::env::var("D").is_ok());
+static FDEBUG: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| std::env::var("F").is_ok());
+static T0: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
 const MAX_SAMPLES: usize = 128;
 
 /// Under a steady load, this many calls are followed in the time of one usual wait, and no more
@@ -198,6 +201,14 @@ impl Learner {
             None => {
                 let Some(capacity) = self.detector.review(samples, usual, now) else { return };
                 points = points_of(samples, usual, now);
+                if *DEBUG {
+                    println!(
+                        "TMP   {:?} found {capacity:.1} N={} n={}",
+                        now.duration_since(*T0),
+                        points.len(),
+                        points.last().unwrap().sample.in_flight
+                    );
+                }
                 self.limited.insert(Limited {
                     controller: Controller::new(capacity, usual),
                     last_needed: now,
@@ -207,8 +218,22 @@ impl Learner {
             }
             Some(limited) => {
                 points = points_of(samples, usual, now);
-                let Some(round) = Round::of(&points, samples.len() >= MAX_SAMPLES) else { return };
+                let Some(round) =
+                    Round::of(&points, limited.controller.limit(), samples.len() >= MAX_SAMPLES)
+                else {
+                    return;
+                };
                 limited.controller.end_round(round, usual);
+                if *DEBUG {
+                    println!(
+                        "TMP   {:?} round n={:.1} y={:.2} N={} -> {}",
+                        now.duration_since(*T0),
+                        round.load.exp(),
+                        round.slowness,
+                        points.len(),
+                        limited.controller.limit()
+                    );
+                }
                 limited
             }
         };

@@ -63,6 +63,10 @@ impl Point {
         self.sample.answered().is_some()
     }
 
+    pub(super) fn has_timed_out(&self) -> bool {
+        matches!(self.sample.ended, Some((Ending::TimedOut, _)))
+    }
+
     /// The calls that the server would have to work on at once to be as slow as this.
     pub(super) fn capacity(&self) -> f64 {
         (self.load - self.slowness).exp()

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use backstop_core::{evidence::Workload, state::BoundedMap};
 
 /// The waits that are kept of each workload.
-const WAITS: usize = 24;
+pub(super) const WAITS: usize = 24;
 
 /// The means are taken over about this many calls.
 const CALLS: u32 = 64;
@@ -27,8 +27,15 @@ struct Waits {
     latest: VecDeque<f64>,
     /// The geometric mean.
     typical: f64,
-    /// The padding that was last used, and the mean logarithm of the waits with it.
-    centre: Option<(f64, f64)>,
+    centre: Option<Centre>,
+}
+
+/// The logarithms of the waits, with the padding that was last used.
+#[derive(Clone, Copy)]
+struct Centre {
+    padding: f64,
+    mean: f64,
+    variance: f64,
 }
 
 impl Waits {
@@ -76,6 +83,13 @@ impl Usual {
         1.0 - self.rest / self.hold()
     }
 
+    /// The variance of the workload's slowness, once enough of its waits are known.
+    pub(super) fn variance(&self, workload: Workload) -> Option<f64> {
+        let waits =
+            self.workloads.peek(&workload).filter(|waits| waits.latest.len() >= WAITS / 2)?;
+        Some(waits.centre?.variance)
+    }
+
     /// The logarithm of how many times longer than is usual a call has taken.
     ///
     /// A queue adds the same delay to short calls as to long ones, and all of it before a stream's
@@ -84,11 +98,13 @@ impl Usual {
     pub(super) fn slowness(&mut self, workload: Workload, waited: f64) -> Option<f64> {
         let hold = self.hold();
         let waits = self.workloads.peek_mut(&workload)?;
-        let wanted = (hold - waits.typical).max(0.0);
-        let (padding, centre) = match waits.centre {
-            Some(known @ (padding, _)) if (padding - wanted).abs() < hold / 10.0 => known,
-            _ => *waits.centre.insert((wanted, waits.mean(|wait| (wait + wanted).ln()))),
-        };
-        Some((waited + padding).ln() - centre)
+        let padding = (hold - waits.typical).max(0.0);
+        let known = waits.centre.filter(|centre| (centre.padding - padding).abs() < hold / 10.0);
+        let centre = known.unwrap_or_else(|| {
+            let mean = waits.mean(|wait| (wait + padding).ln());
+            let variance = waits.mean(|wait| ((wait + padding).ln() - mean).powi(2));
+            *waits.centre.insert(Centre { padding, mean, variance })
+        });
+        Some((waited + centre.padding).ln() - centre.mean)
     }
 }

@@ -109,6 +109,15 @@ pub enum Phase {
     Rest,
 }
 
+/// A body is overdue once it has waited this long in all, and its gaps but the longest have this mean.
+#[derive(Clone, Copy, Debug)]
+pub struct CrawlLimit {
+    /// The mean gap.
+    pub gap: Duration,
+    /// The sum of the gaps.
+    pub total: Duration,
+}
+
 /// How much a failure says by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {

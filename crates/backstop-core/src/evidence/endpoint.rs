@@ -64,6 +64,8 @@ pub(crate) struct EndpointRecord {
     pub(super) last_departure: Option<Instant>,
     /// The number of the next call, when a request was last lost for want of a turn.
     last_shed: Option<u64>,
+    /// Whether a bulkhead has found a queue, and is keeping the load down.
+    pub(super) is_queueing: bool,
     pub(super) paths: Paths,
     /// The severity that the gate was last told.
     pub(super) published: Option<f32>,
@@ -88,6 +90,7 @@ impl EndpointRecord {
             last_failure: None,
             last_departure: None,
             last_shed: None,
+            is_queueing: false,
             paths: Paths::default(),
             published: None,
         }
@@ -280,6 +283,7 @@ impl EndpointRecord {
         }) && (own.outage.failures_in_a_row() > 1 || self.last_good.is_none());
         match self.paths.reconsider(facts, kind) {
             FailureKind::Unreachable | FailureKind::Credential => Extent::Endpoint,
+            FailureKind::Timeout | FailureKind::Ambiguous if self.is_queueing => Extent::Requests,
             FailureKind::Timeout
                 if self.last_answer.is_some_and(|at| now - at < self.failure_time) =>
             {
@@ -327,18 +331,27 @@ impl EndpointRecord {
         self.last_shed.is_some_and(|number| self.totals.sent - number < SHEDDING_CALLS)
     }
 
-    /// Forgets the silence so far, since it was a queue.
-    pub(super) fn excuse_queue(&mut self) {
+    /// Forgets the silence and the timeouts so far, since they were a queue's. Returns whether the
+    /// latest failure may have been one of them.
+    pub(super) fn excuse_queue(&mut self) -> bool {
+        self.is_queueing = true;
         self.hush.recover();
+        let may_be_timeouts =
+            matches!(self.last_failure, Some(FailureKind::Timeout | FailureKind::Ambiguous));
         let active = self.partitions.iter().take(ACTIVE).map(|(&partition, _)| partition);
         for partition in active.collect::<Vec<_>>().into_iter().rev() {
             self.with(partition, |record, _| {
-                if record.trouble.as_ref().is_none_or(|trouble| trouble.symptom == Symptom::Silence)
+                if may_be_timeouts
+                    || record
+                        .trouble
+                        .as_ref()
+                        .is_none_or(|trouble| trouble.symptom == Symptom::Silence)
                 {
                     record.recover();
                 }
             });
         }
+        may_be_timeouts
     }
 
     pub(super) fn is_idle_for(&self, time: Duration, now: Instant) -> bool {

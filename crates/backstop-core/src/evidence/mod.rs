@@ -31,10 +31,10 @@ use std::{
 use tokio::time::Instant;
 
 pub use self::{
-    call::{CallFacts, EvidenceConfig, FailureKind, Phase, SentCall, Workload},
+    call::{CallFacts, CrawlLimit, EvidenceConfig, FailureKind, Phase, SentCall, Workload},
     summary::{Extent, Summary, Totals},
     suspicion::Suspicion,
-    trouble::{Advice, Symptom},
+    trouble::{Advice, GRAVE, Symptom},
 };
 use self::{endpoint::EndpointRecord, partition::PartitionRecord};
 use crate::{Doubt, Gate, sync::Mutex};
@@ -133,11 +133,17 @@ impl Evidence<'_> {
         self.with(|record| record.begin(facts, now))
     }
 
-    /// Notes that a call which has had output is waiting for more, for the first time.
-    pub fn wait_for_more(self, call: &SentCall, now: Instant) -> Option<Duration> {
+    /// Notes that a call which has had output is waiting for more, for the first time. Returns its
+    /// patience, and the pace at which it would be crawling.
+    pub fn wait_for_more(
+        self,
+        call: &SentCall,
+        now: Instant,
+    ) -> (Option<Duration>, Option<CrawlLimit>) {
         self.with_partition(call, |record, config| {
             let waits = record.waits(call.workload(), Phase::Rest);
-            waits.begin(call.number_in_partition, Phase::Rest, config, now)
+            let patience = waits.begin(call.number_in_partition, Phase::Rest, config, now);
+            (patience, record.workload(call.workload()).crawl_limit(config))
         })
     }
 
@@ -157,9 +163,12 @@ impl Evidence<'_> {
         });
     }
 
-    /// Notes the longest gap in a call's output, once it has ended.
-    pub fn longest_gap(self, call: &SentCall, wait: EndedWait, now: Instant) {
+    /// Notes the longest gap in a call's output and the mean of the others, once it has ended.
+    pub fn gaps(self, call: &SentCall, wait: EndedWait, mean: Option<Duration>, now: Instant) {
         self.with_partition(call, |record, _| {
+            if let Some(mean) = mean.filter(|_| !wait.is_overdue || record.trouble.is_none()) {
+                record.workload(call.workload()).gaps.offer(mean, now);
+            }
             record.learn(call, wait.phase, wait.waited, wait.is_overdue, now)
         });
     }

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{
     call::{EvidenceConfig, Phase, SentCall, Workload, outlives},
     density::{DISCOUNT, Densities, LOST_DISCOUNT, Mark, OVERDUE_DISCOUNT},
+    history::History,
     outage::OutageDetector,
     trouble::{Advice, Setback, Symptom, Trouble},
     waits::Waits,
@@ -200,6 +201,9 @@ impl PartitionRecord {
             }
         };
         if is_new_pace {
+            if phase == Phase::Rest {
+                self.workload(call.workload()).gaps = History::default();
+            }
             self.recover();
         }
     }

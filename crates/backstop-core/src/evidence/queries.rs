@@ -121,9 +121,17 @@ impl Evidence<'_> {
         self.with(|record| record.is_shedding()) == Some(true)
     }
 
-    /// Notes that the calls so far were slow because of a queue, which a bulkhead has now ended.
+    /// Notes that the calls so far were slow because of a queue, which a bulkhead is now ending.
+    /// Until [`end_queue`](Self::end_queue), timeouts are for it to deal with, and open no circuit.
     pub fn excuse_queue(self) {
-        self.with(EndpointRecord::excuse_queue);
+        if self.with(EndpointRecord::excuse_queue) == Some(true) {
+            self.0.lift(Reason::CircuitOpen);
+        }
+    }
+
+    /// Notes that the bulkhead no longer limits the endpoint.
+    pub fn end_queue(self) {
+        self.with(|record| record.is_queueing = false);
     }
 
     /// How long the workload's slower answers have lately taken, to their ends.

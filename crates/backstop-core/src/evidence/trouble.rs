@@ -21,6 +21,9 @@ const MAX_CANARIES: usize = 64;
 /// The weight of one canary in the severity.
 const SMOOTHING: f32 = 0.2;
 
+/// From this severity, calls hang or break off, and so cannot be tried elsewhere.
+pub const GRAVE: f32 = 0.5;
+
 /// Where to send a request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Advice {
@@ -122,8 +125,8 @@ impl Trouble {
     /// From 0 to 1. An early error lets a request move on, so silence and broken answers are graver.
     pub(super) fn severity(&self) -> f32 {
         match self.symptom {
-            Symptom::Errors if !self.strikes_late => self.bad_share * 0.5,
-            _ => 0.5 + self.bad_share * 0.49,
+            Symptom::Errors if !self.strikes_late => self.bad_share * GRAVE * 0.99,
+            _ => GRAVE + self.bad_share * 0.49,
         }
     }
 

@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{call::Phase, density::Densities, waits::Waits};
+use super::{
+    call::{CrawlLimit, EvidenceConfig, Phase},
+    density::Densities,
+    history::History,
+    waits::Waits,
+};
 use crate::CallKind;
 
 /// What is left of the longest answer's time after each shorter one.
@@ -21,6 +26,8 @@ pub(super) struct WorkloadRecord {
     /// By its number in the partition.
     pub(super) latest_success: Option<u64>,
     pub(super) answer_time: Duration,
+    /// The mean gap in each body's output, its longest apart.
+    pub(super) gaps: History,
     waits: [Waits; 2],
 }
 
@@ -35,6 +42,12 @@ impl WorkloadRecord {
 
     pub(super) fn waits_mut(&mut self, phase: Phase) -> &mut Waits {
         &mut self.waits[phase as usize]
+    }
+
+    pub(super) fn crawl_limit(&self, config: &EvidenceConfig) -> Option<CrawlLimit> {
+        let usual = self.gaps.p95().filter(|_| self.gaps.is_known())?;
+        let gap = Duration::try_from_secs_f64(usual.as_secs_f64() * config.overdue_factor).ok()?;
+        Some(CrawlLimit { gap: gap.max(config.min_overdue / 10), total: config.min_overdue })
     }
 
     pub(super) fn succeed(&mut self, number: u64, took: Duration) {

@@ -19,8 +19,7 @@ pub enum Priority {
     High,
 }
 
-/// Within each priority, resends go behind first attempts.
-const RANKS: usize = 6;
+const RANKS: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Place {
@@ -48,8 +47,10 @@ pub(super) struct Line {
     patience: Option<Duration>,
 }
 
-pub(super) fn rank(priority: Priority, is_resend: bool) -> usize {
-    2 * (Priority::High as usize - priority as usize) + usize::from(is_resend)
+impl Priority {
+    pub(super) fn rank(self) -> usize {
+        Self::High as usize - self as usize
+    }
 }
 
 impl Line {
@@ -75,13 +76,15 @@ impl Line {
         now: Instant,
     ) -> Result<Place, ErrorKind> {
         let is_in_time = |ahead| forecast.least_wait(ahead) < entry.give_up - now;
-        let ahead = self.ahead_of(rank);
+        let (equals, key) = (&self.ranks[rank], (entry.since, self.next_number));
+        let higher = self.ahead_of(rank) - equals.len();
+        // A resend keeps the place of its first attempt, which is near the front.
+        let is_last = equals.keys().next_back().is_none_or(|&last| last < key);
+        let ahead = higher + if is_last { equals.len() } else { equals.range(..key).count() };
         if !is_in_time(ahead) {
             // Not all can be served, and the one that has the least time left is the likeliest loss.
-            let oldest = self.ranks[rank].values().next();
-            if oldest.is_none_or(|oldest| oldest.give_up >= entry.give_up)
-                || !is_in_time(ahead - self.ranks[rank].len())
-            {
+            let oldest = equals.values().next();
+            if oldest.is_none_or(|oldest| oldest.give_up >= entry.give_up) || !is_in_time(higher) {
                 return Err(ErrorKind::Overloaded);
             }
             self.dismiss_oldest(rank);
@@ -96,7 +99,7 @@ impl Line {
         let place = Place { rank, since: entry.since, number: self.next_number };
         (self.next_number, self.len) = (self.next_number + 1, self.len + 1);
         self.bytes += entry.bytes;
-        self.ranks[rank].insert((place.since, place.number), entry);
+        self.ranks[rank].insert(key, entry);
         Ok(place)
     }
 

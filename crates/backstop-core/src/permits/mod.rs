@@ -85,13 +85,13 @@ impl State {
 }
 
 impl Permits {
-    /// Takes a permit if one is free, and says how many are then out.
+    /// Takes a permit if one is free.
     #[inline]
-    pub fn try_acquire(&self) -> Option<(Permit, usize)> {
+    pub fn try_acquire(&self) -> Option<Permit> {
         let mut state = self.0.lock();
         state.has_room().then(|| {
             state.in_use += 1;
-            (Permit { permits: self.clone(), times: None }, state.in_use)
+            Permit { permits: self.clone(), in_flight: state.in_use, times: None }
         })
     }
 
@@ -125,7 +125,11 @@ impl Permits {
             let Some(ticket) = state.line.pop(state.timing.forecast(state.limit, now), now) else {
                 return;
             };
-            if ticket.offer(|| Permit { permits: self.clone(), times: None }) {
+            if ticket.offer(|| Permit {
+                permits: self.clone(),
+                in_flight: state.in_use + 1,
+                times: None,
+            }) {
                 state.in_use += 1;
             }
         }
@@ -149,10 +153,22 @@ impl fmt::Debug for Permits {
 #[derive(Debug)]
 pub struct Permit {
     permits: Permits,
+    in_flight: usize,
     times: Option<(Instant, Duration)>,
 }
 
 impl Permit {
+    /// How many permits were out once this one was.
+    #[inline]
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// Whether it is one of `permits`.
+    pub fn is_from(&self, permits: &Permits) -> bool {
+        self.permits == *permits
+    }
+
     /// Notes when its call was sent, and how long that waited for its first output. The queue
     /// foretells its waits from these.
     pub fn set_times(&mut self, sent: Instant, waited: Duration) {
@@ -166,7 +182,8 @@ impl Drop for Permit {
         let mut state = self.permits.0.lock();
         state.in_use -= 1;
         if let Some((sent, waited)) = self.times {
-            state.timing.add(sent, waited, Instant::now());
+            let among = state.limit.map_or(0, Limit::calls).max(self.in_flight);
+            state.timing.add(sent, waited, among, Instant::now());
         }
         self.permits.grant(&mut state);
     }
@@ -182,9 +199,8 @@ impl Handover {
         Self(Arc::new(Mutex::new(Some(permit))))
     }
 
-    /// Takes the permit, if it is one of `permits`, and says how many are out.
-    pub fn take(&self, permits: &Permits) -> Option<(Permit, usize)> {
-        let permit = self.0.lock().take_if(|permit| permit.permits == *permits)?;
-        Some((permit, permits.0.lock().in_use))
+    /// Takes the permit, if it is one of `permits`.
+    pub fn take(&self, permits: &Permits) -> Option<Permit> {
+        self.0.lock().take_if(|permit| permit.is_from(permits))
     }
 }

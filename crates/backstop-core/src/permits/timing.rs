@@ -17,7 +17,8 @@ const HOPE: f64 = 1.5;
 #[derive(Default)]
 pub(super) struct Timing {
     calls: u32,
-    held: f64,
+    /// The time between two permits being freed, when all are in use.
+    spacing: f64,
     first_output: f64,
     deviation: f64,
     last_freed: Option<Instant>,
@@ -32,10 +33,11 @@ pub(super) struct Forecast {
 }
 
 impl Timing {
-    pub(super) fn add(&mut self, sent: Instant, waited: Duration, now: Instant) {
+    /// Notes a call that has held one of `among` permits.
+    pub(super) fn add(&mut self, sent: Instant, waited: Duration, among: usize, now: Instant) {
         self.calls = (self.calls + 1).min(CALLS);
         let (weight, waited) = (1.0 / f64::from(self.calls), waited.as_secs_f64());
-        self.held += weight * ((now - sent).as_secs_f64() - self.held);
+        self.spacing += weight * ((now - sent).as_secs_f64() / among as f64 - self.spacing);
         self.first_output += weight * (waited - self.first_output);
         self.deviation += weight * ((waited - self.first_output).abs() - self.deviation);
         self.last_freed = Some(now);
@@ -48,7 +50,7 @@ impl Timing {
 
     pub(super) fn forecast(&self, limit: Option<Limit>, now: Instant) -> Forecast {
         Forecast {
-            spacing: limit.map_or(0.0, |limit| self.held / limit.calls().max(1) as f64),
+            spacing: self.spacing,
             since_last: self.last_freed.map_or(0.0, |at| (now - at).as_secs_f64()),
             hope: if matches!(limit, Some(Limit::Learned(_))) { HOPE } else { 1.0 },
         }

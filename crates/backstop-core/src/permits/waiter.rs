@@ -10,22 +10,26 @@ use tokio::{
 
 use super::{
     Permit, Permits,
-    line::{self, Entry, Place},
+    line::{Entry, Place, Priority},
 };
 use crate::{Class, Deadline, Error, ErrorKind, RequestContext, Verdict, sync::Mutex, time};
 
 /// The longest wait of a request that has no deadline, unless the user has set one.
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 
-/// A wait is broken off this often, since limits are learned only when a request asks.
+/// A wait is broken off this often, or once in the time of an answer, since limits are learned
+/// only when a request asks.
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 
 /// A request that waits for the first permit of any bulkhead that it has [joined](Self::join).
 pub struct Waiter {
     rank: usize,
     deadline: Option<Instant>,
-    /// When it first joined a line. It keeps that place if it has to join again.
+    /// Its place in line, which a resend keeps.
+    arrived: Option<Instant>,
+    /// When it first joined a line.
     since: Option<Instant>,
+    ask_again: Duration,
     ticket: Option<Arc<Ticket>>,
     places: Vec<(Permits, Place, Instant)>,
     /// The first bulkhead that has turned it away, and why.
@@ -55,14 +59,14 @@ impl Ticket {
 }
 
 impl Waiter {
-    /// Reads the request's [`Priority`](super::Priority) and deadline. This allocates nothing.
+    /// Reads the request's [`Priority`] and deadline. This allocates nothing.
     pub fn new<B>(request: &Request<B>) -> Self {
-        let ledger = RequestContext::of(request).ledger.as_ref();
-        let is_resend = ledger.is_some_and(|ledger| !ledger.attempts().is_empty());
         Self {
-            rank: line::rank(request.extensions().get().copied().unwrap_or_default(), is_resend),
+            rank: request.extensions().get::<Priority>().copied().unwrap_or_default().rank(),
             deadline: Deadline::of(request).map(|Deadline(at)| at),
+            arrived: RequestContext::of(request).arrived,
             since: None,
+            ask_again: ASK_AGAIN,
             ticket: None,
             places: Vec::new(),
             refusal: None,
@@ -83,6 +87,8 @@ impl Waiter {
         let by_limit = state.line.limits.wait.map(|wait| time::after(since, wait));
         let give_up = by_deadline.into_iter().chain(by_limit).min();
         let give_up = give_up.unwrap_or_else(|| time::after(since, DEFAULT_WAIT));
+        self.ask_again = self.ask_again.max(state.timing.answer_time());
+        let since = self.arrived.unwrap_or(since);
         let ticket = self.ticket.get_or_insert_default().clone();
         let (entry, forecast) =
             (Entry { ticket, bytes, since, give_up }, state.timing.forecast(state.limit, now));
@@ -93,10 +99,10 @@ impl Waiter {
         permits.grant(state);
     }
 
-    /// Waits for a permit, and returns it with the bulkhead that it is from. Returns `None` after
-    /// at most `limit`, and then keeps its places. Fails once every bulkhead has shed the request.
-    pub async fn wait(&mut self, limit: Duration) -> Result<Option<(Permits, Permit)>, Error> {
-        let until = Instant::now() + limit.min(ASK_AGAIN);
+    /// Waits for a permit. Returns `None` after at most `limit`, and then keeps its places. Fails
+    /// once every bulkhead has shed the request.
+    pub async fn wait(&mut self, limit: Duration) -> Result<Option<Permit>, Error> {
+        let until = Instant::now() + limit.min(self.ask_again);
         loop {
             let now = Instant::now();
             self.places.retain(|(permits, place, give_up)| {
@@ -112,7 +118,7 @@ impl Waiter {
             });
             let Some(ticket) = self.ticket.clone() else { return Err(self.shed()) };
             if ticket.permit.lock().is_some() {
-                return Ok(self.leave().map(|permit| (permit.permits.clone(), permit)));
+                return Ok(self.leave());
             }
             let Some(give_up) = self.places.iter().map(|&(.., give_up)| give_up).min() else {
                 return Err(self.shed());

@@ -104,8 +104,10 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     fn choose(&mut self) -> Option<(Pick, bool)> {
         let now = Instant::now();
         if let Some(&(index, _)) = self.full.granted.as_ref() {
-            match self.endpoints.pick_only(index, Tolerance::Trials, now) {
-                Some(pick) => return Some((pick, self.is_overriding)),
+            match self.endpoints.pick_granted(index, now) {
+                Some((pick, is_last_resort)) => {
+                    return Some((pick, is_last_resort || self.is_overriding));
+                }
                 None => self.full.granted = None,
             }
         }
@@ -116,6 +118,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             return Some((pick, true));
         }
         match self.pick_usual(now) {
+            Some(pick) if !self.full.may_ask(&pick) => None,
             Some(pick) => Some((pick, self.is_overriding)),
             None => Some((self.pick_last_resort(now)?, true)),
         }

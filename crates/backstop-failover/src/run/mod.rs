@@ -178,8 +178,10 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
             self.join_line().await?;
         }
         if self.launch_any() {
-            Continue(())
-        } else if !self.unready.is_empty() {
+            return Continue(());
+        }
+        self.rest_after_unused_permit().await;
+        if !self.unready.is_empty() {
             self.launch_when_ready().await
         } else if self.has_failed {
             Break(self.endpoints.outlook(Instant::now()))

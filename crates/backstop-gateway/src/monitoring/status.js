@@ -5,6 +5,7 @@
  * @typedef {{successes: number, errors: number, throttled: number, latency_ms: ?number}} Sample
  * @typedef {{name: string, status: Status, reason: ?string, back_in_ms: ?number, circuit: string,
  *   availability: string, requests: number, errors: number, in_flight: number,
+ *   limit: ?number, queued: number, spilled: number, shed: number,
  *   success_rate: ?number, latency_ms: ?number}} Endpoint
  * @typedef {{endpoint: string, state: string, message: string, at_ms: number}} Alert
  * @typedef {{calls: number, input_tokens: number, output_tokens: number, cost: number}} Totals
@@ -112,6 +113,8 @@ function card(endpoint, history, share, peak) {
     figure("Requests", count(endpoint.requests)),
     figure("Errors", count(endpoint.errors)),
   ];
+  if (endpoint.limit !== null) figures.push(figure("Limit", count(endpoint.limit)), figure("Queued", count(endpoint.queued)));
+  if (endpoint.spilled + endpoint.shed > 0) figures.push(figure("Spilled", count(endpoint.spilled)), figure("Shed", count(endpoint.shed)));
   const reason = element("p", endpoint.reason ? "reason" : "reason quiet", why(endpoint));
   const facts = element("div", "", title, reason, element("dl", "", ...figures));
   return element("article", `card endpoint ${endpoint.status}`, facts, callsPlot(history, peak), latencyPlot(history));
