@@ -3,6 +3,7 @@
 //! `TRACE=1` prints each call and each loss.
 
 mod bare;
+mod overload;
 mod presets;
 mod providers;
 mod world;
@@ -19,14 +20,16 @@ struct Totals {
     worlds: usize,
     requests: usize,
     worse: Vec<u64>,
-    /// How many of those used up the stated limit, had a fault at a backup, had a fault that began
-    /// as another at the same endpoint was ending, or none of that.
-    worse_by_cause: [usize; 4],
+    /// How many of those used up the stated limit, were overloaded, had a fault at a backup, had a
+    /// fault that began as another at the same endpoint was ending, or none of that.
+    worse_by_cause: [usize; 5],
     /// What we lose in them all beyond the bare client.
     excess: usize,
     /// What we and the bare client lose where an endpoint is healthy: to faults that show
     /// themselves, and in worlds with a silent one.
     lost: [[usize; 2]; 2],
+    /// The overloaded worlds, and what we and the bare client lose in them.
+    overloaded: [usize; 3],
     calm_worlds: usize,
     calm_requests: usize,
     moved: usize,
@@ -69,8 +72,13 @@ fn play(seed: u64, totals: &Mutex<Totals>) {
             counted.len()
         );
         totals.worse.push(seed);
-        let causes =
-            [played.is_over_limit, world.has_faulty_backup(), world.has_faults_in_a_row(), true];
+        let causes = [
+            played.is_over_limit,
+            world.overload.is_some(),
+            world.has_faulty_backup(),
+            world.has_faults_in_a_row(),
+            true,
+        ];
         totals.worse_by_cause[causes.iter().take_while(|&&applies| !applies).count()] += 1;
         totals.excess += ours - bare;
     }
@@ -81,6 +89,10 @@ fn play(seed: u64, totals: &Mutex<Totals>) {
             .any(|fault| matches!(fault.kind, FaultKind::Hang | FaultKind::Stall));
         let [all_ours, all_bare] = &mut totals.lost[usize::from(is_silent)];
         (*all_ours, *all_bare) = (*all_ours + ours, *all_bare + bare);
+    }
+    if world.overload.is_some() {
+        let [worlds, all_ours, all_bare] = totals.overloaded;
+        totals.overloaded = [worlds + 1, all_ours + ours, all_bare + bare];
     }
     if world.is_calm() {
         let presets::Played { moved, repeats, alerts, .. } = played;

@@ -2,7 +2,10 @@
 
 use fastrand::Rng;
 
-use crate::world::{Arrival, FaultKind, World};
+use crate::{
+    overload::Backlog,
+    world::{Arrival, FaultKind, World},
+};
 
 /// The gaps in a stream after its first token.
 pub(crate) const GAPS: usize = 3;
@@ -38,11 +41,17 @@ pub(crate) struct Providers {
     pub(crate) has_run_out: bool,
     /// How many calls each request has made to each endpoint.
     calls: Vec<[u8; 4]>,
+    backlogs: [Backlog; 4],
 }
 
 impl Providers {
     pub(crate) fn new(requests: usize) -> Self {
-        Self { used: (0.0, 0.0), has_run_out: false, calls: vec![[0; 4]; requests] }
+        Self {
+            used: (0.0, 0.0),
+            has_run_out: false,
+            calls: vec![[0; 4]; requests],
+            backlogs: Default::default(),
+        }
     }
 
     pub(crate) fn repeats(&self) -> usize {
@@ -93,9 +102,20 @@ impl Providers {
             None if arrival.is_poison => {
                 Behaviour::Fault { kind: FaultKind::Status(500), after: quickly }
             }
-            None => Behaviour::Answer { first, rest: total - first },
+            None => self.answer(world, endpoint, (first, total - first), now),
         };
         (behaviour, quota)
+    }
+
+    fn answer(&mut self, world: &World, endpoint: usize, work: (f64, f64), now: f64) -> Behaviour {
+        let Some(overload) = &world.overload else {
+            return Behaviour::Answer { first: work.0, rest: work.1 };
+        };
+        let (first, rest) = self.backlogs[endpoint].add(overload, endpoint, work, now);
+        match overload.gateway_timeout.filter(|&limit| first > limit) {
+            Some(after) => Behaviour::Fault { kind: FaultKind::Status(504), after },
+            None => Behaviour::Answer { first, rest },
+        }
     }
 
     fn take_token(

@@ -4,8 +4,12 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use crate::overload::Overload;
+
 /// The official SDKs wait this long, and so does a caller with no limit of its own.
 pub(crate) const PATIENT: f64 = 600.0;
+
+const STACK_DEADLINE: f64 = 30.0;
 
 #[derive(Debug)]
 pub(crate) struct World {
@@ -24,6 +28,7 @@ pub(crate) struct World {
     /// The first endpoint's stated limit, in requests a second, and as many seconds of them as it saves up.
     pub(crate) limit: Option<(f64, f64)>,
     pub(crate) faults: Vec<Fault>,
+    pub(crate) overload: Option<Overload>,
 }
 
 #[derive(Debug)]
@@ -87,7 +92,7 @@ pub(crate) struct Arrival {
     pub(crate) patience: Option<f64>,
 }
 
-fn log_uniform(rng: &mut Rng, low: f64, high: f64) -> f64 {
+pub(crate) fn log_uniform(rng: &mut Rng, low: f64, high: f64) -> f64 {
     low * (high / low).powf(rng.f64())
 }
 
@@ -102,7 +107,7 @@ impl Model {
         (self.median * (self.sigma * normal).exp()).clamp(0.01, self.longest)
     }
 
-    fn p99(&self) -> f64 {
+    pub(crate) fn p99(&self) -> f64 {
         (self.median * (2.33 * self.sigma).exp()).min(self.longest)
     }
 }
@@ -149,8 +154,9 @@ impl World {
         let is_troubled = rng.f64() < 0.75;
         let faults = (0..if is_troubled { rng.usize(1..=2) } else { 0 })
             .map(|_| Fault::new(rng, faulty, models.len(), seconds));
-        Self {
+        let mut world = Self {
             seed,
+            overload: None,
             is_plain,
             faults: faults.collect(),
             is_balanced,
@@ -172,7 +178,9 @@ impl World {
             },
             limit: (rng.f64() < 0.2)
                 .then(|| (per_second * log_uniform(rng, 0.5, 20.0), log_uniform(rng, 5.0, 60.0))),
-        }
+        };
+        world.overload = (rng.f64() < 0.15).then(|| Overload::new(rng, &world));
+        world
     }
 
     pub(crate) fn arrivals(&self) -> Vec<Arrival> {
@@ -182,7 +190,12 @@ impl World {
             let times = gaps.scan(0.0, |at, gap| Some(std::mem::replace(at, *at + gap)));
             times.take_while(|&at| at < self.seconds).collect::<Vec<_>>()
         };
-        let good = poisson(self.per_second);
+        let mut good = poisson(self.per_second);
+        if let Some(Overload { surge, during, .. }) = &self.overload {
+            good.extend(
+                poisson(self.per_second * surge).into_iter().filter(|at| during.contains(at)),
+            );
+        }
         let poison = match self.poison {
             Poison::None => Vec::new(),
             Poison::Burst { at, count } => vec![at; count],
@@ -207,6 +220,10 @@ impl World {
                 false => (rng.f64() < self.callers.limited)
                     .then(|| (usual.p99() * self.callers.patience).min(PATIENT)),
             };
+            // `Stack` has a deadline of its own, which a queue at the server could outlast.
+            let has_deadline = self.is_plain && self.overload.is_some();
+            let patience =
+                patience.into_iter().chain(has_deadline.then_some(STACK_DEADLINE)).reduce(f64::min);
             // Timers count in milliseconds.
             let at = (at * 1e3).ceil() / 1e3;
             Arrival {
@@ -222,11 +239,12 @@ impl World {
         (0..).zip(times).map(arrival).collect()
     }
 
-    /// Whether some endpoint never has a fault or a limit.
+    /// Whether some endpoint never has a fault, a limit or a capacity.
     pub(crate) fn has_healthy_endpoint(&self) -> bool {
-        let is_healthy = |index| {
+        let is_healthy = |index: usize| {
             self.faults.iter().all(|fault| fault.endpoint != index)
                 && (index > 0 || self.limit.is_none())
+                && self.overload.as_ref().is_none_or(|overload| overload.workers[index].is_none())
         };
         (0..self.endpoints.len()).any(is_healthy)
     }
@@ -243,12 +261,15 @@ impl World {
         matches!(&self.faults[..], [a, b] if follows(a, b) || follows(b, a))
     }
 
-    /// Whether there is no fault, no poison, and no limit that the traffic could reach.
+    /// Whether there is no fault, poison or overload, and no limit that the traffic could reach.
     pub(crate) fn is_calm(&self) -> bool {
         let is_roomy = |(per_second, saved): (f64, f64)| {
             per_second > 3.0 * self.per_second && per_second * saved > 20.0
         };
-        self.faults.is_empty() && self.poison == Poison::None && self.limit.is_none_or(is_roomy)
+        self.faults.is_empty()
+            && self.overload.is_none()
+            && self.poison == Poison::None
+            && self.limit.is_none_or(is_roomy)
     }
 }
 

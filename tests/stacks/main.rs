@@ -3,7 +3,9 @@
 mod estimates;
 mod evidence;
 mod incidents;
+mod load;
 mod local_causes;
+mod overload;
 mod redirects;
 mod resuming;
 mod scale;

@@ -21,6 +21,9 @@ use crate::{
 /// even in an old outage. That is longer than the SDKs' own retries would have gone on.
 const HOLD: Duration = Duration::from_secs(3);
 
+/// Once an outage has lasted this long, that wait would save under one request in a hundred.
+const HOPELESS: Duration = Duration::from_secs(300);
+
 /// A request that has failed before, or whose partition has had its turn, leaves a trial to
 /// another for this long.
 const COURTESY: Duration = Duration::from_millis(250);
@@ -150,8 +153,9 @@ impl Machine {
             .is_some_and(|asker| outage.turns.must_yield(asker.partition) || asker.has_failed);
         let due = if yields { due + COURTESY } else { due };
         if now < due {
-            let is_held =
-                eager.and_then(|eager| eager.arrived).is_some_and(|arrived| now < arrived + HOLD);
+            let is_held = eager
+                .and_then(|eager| eager.arrived)
+                .is_some_and(|arrived| now < arrived + HOLD && now < outage.began + HOPELESS);
             let is_worth_waiting = is_held || outage.is_young(now) || !outage.trials.is_empty();
             // Other calls may close the circuit at any moment, so it waits for as long as it can.
             let wait = match is_worth_waiting && eager.is_some_and(|eager| eager.is_pressed()) {

@@ -24,8 +24,8 @@ pub type BulkheadBody<B> = ObservedBody<B, AdmittedCall>;
 pub struct AdmittedCall {
     /// `None` for a call that the learned limit does not concern.
     permit: Option<Permit>,
-    /// Boxed, since few calls have it and this moves with every response.
-    timed: Option<Box<Timed>>,
+    /// Until there is a limit, most calls need no timing.
+    timed: Option<Timed>,
 }
 
 struct Timed {
@@ -61,8 +61,12 @@ impl AdmittedCall {
         if permit.is_none() && tracked.is_none() {
             return Err(limiter);
         }
-        let timed = (is_limited || tracked.is_some()).then(|| {
-            Box::new(Timed { limiter, sent: now, tracked, output: None, has_timed_out: false })
+        let timed = (is_limited || tracked.is_some()).then(|| Timed {
+            limiter,
+            sent: now,
+            tracked,
+            output: None,
+            has_timed_out: false,
         });
         Ok(Self { permit, timed })
     }

@@ -143,14 +143,6 @@ impl Claim {
         {
             self.refund(Cost { calls: is_refused.into(), weight: self.weight });
         }
-        // An error that comes with no word of the limits has most likely not got as far as them.
-        if !is_refused
-            && Verdict::of(result).class() == Class::Transient
-            && !result.is_err_and(|error| error.kind().is_timeout())
-            && headers.is_none_or(|headers| rate_limit::quotas(headers).is_empty())
-        {
-            self.pacer.state.lock().lane(self.partition).refund(Cost::one(self.weight));
-        }
         if let Some(headers) = headers {
             self.learn(admission, Verdict::of(result), headers);
         }

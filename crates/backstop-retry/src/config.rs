@@ -31,8 +31,8 @@ backstop_core::config! {
         budget_reserve: u32 = 20,
         /// The most retries that the budget saves up. Default: 200.
         budget_ceiling: u32 = 200,
-        /// The retries a second that need no budget, since so few burden no server. Default: none,
-        /// and 2 in the presets unless the budget has been set.
+        /// The retries a second that need no budget, while retries are curing failures. Default:
+        /// none, and 2 in the presets unless the budget has been set.
         budget_per_second: Option<f64> = None,
     }
 }

@@ -126,7 +126,7 @@ impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
             let may_be_running = has_key && tracker.ledger().may_have_been_processed();
             let step = tracker.record(self.sent, None, result);
             if step.verdict.class() == Class::Success {
-                policy.budget.refund(retries.paid);
+                policy.note_cure(&retries, Instant::now());
                 return tracker.finish(Ok(step.verdict));
             }
             let now = Instant::now();

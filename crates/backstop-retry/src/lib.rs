@@ -26,6 +26,7 @@
 //! [`Ledger`](backstop_core::Ledger) of what happened.
 
 mod config;
+mod free;
 mod future;
 mod layer;
 mod policy;

@@ -11,7 +11,7 @@ use backstop_core::{
 use http::StatusCode;
 use tokio::time::Instant;
 
-use crate::RetryConfig;
+use crate::{RetryConfig, free::FreeRetries};
 
 /// A stated wait grows by up to a tenth, and at most this, so that waiters do not return together.
 const MAX_SPREAD: Duration = Duration::from_secs(1);
@@ -19,15 +19,11 @@ const MAX_SPREAD: Duration = Duration::from_secs(1);
 /// Keeps a refusal that names no wait from being retried in a tight loop.
 const MIN_REFUSAL_WAIT: Duration = Duration::from_millis(10);
 
-/// The retries that need no budget are saved up for this long.
-const SAVED: Duration = Duration::from_secs(3);
-
 #[derive(Debug)]
 pub(crate) struct Policy {
     pub(crate) config: RetryConfig,
     pub(crate) budget: Budget,
-    /// When the retries that have gone without the budget will all have been earned.
-    earned_by: Mutex<Option<Instant>>,
+    free: Mutex<FreeRetries>,
 }
 
 /// One request's retries so far.
@@ -58,7 +54,7 @@ pub(crate) struct Situation {
 
 impl Policy {
     pub(crate) fn new(config: RetryConfig, budget: Budget) -> Self {
-        Self { config, budget, earned_by: Mutex::default() }
+        Self { config, budget, free: Mutex::default() }
     }
 
     pub(crate) fn decide(
@@ -105,15 +101,16 @@ impl Policy {
         if situation.may_be_poison { self.budget.withdraw_spare() } else { self.budget.withdraw() }
     }
 
-    fn takes_free_retry(&self, now: Instant) -> bool {
-        let rate = self.config.budget_per_second.unwrap_or_default();
-        let Ok(spacing) = Duration::try_from_secs_f64(rate.recip()) else { return false };
-        let mut earned_by = self.earned_by.lock();
-        let owed = earned_by.map_or(Duration::ZERO, |at| at.saturating_duration_since(now));
-        if owed < SAVED {
-            *earned_by = Some(time::after(now, owed.saturating_add(spacing)));
+    /// Notes a request that its retries have cured.
+    pub(crate) fn note_cure(&self, retries: &Retries, now: Instant) {
+        self.budget.refund(retries.paid);
+        if retries.count > 0 {
+            self.free.lock().note_cure(now);
         }
-        owed < SAVED
+    }
+
+    fn takes_free_retry(&self, now: Instant) -> bool {
+        self.config.budget_per_second.is_some_and(|rate| self.free.lock().take(rate, now))
     }
 
     /// The verdict to wait by, if another attempt could do better.

@@ -47,10 +47,12 @@ pub(super) struct Controller {
 /// The means over one round of calls.
 #[derive(Clone, Copy)]
 pub(super) struct Round {
-    pub(super) load: f64,
-    pub(super) slowness: f64,
+    load: f64,
+    slowness: f64,
     variance: f64,
     is_answered: bool,
+    /// Whether over a quarter of its calls have timed out.
+    is_cut: bool,
 }
 
 /// The slope of slowness against load, from rounds whose loads differed.
@@ -85,8 +87,9 @@ impl Round {
         let variance = mean(each().map(|each| (each - slowness).powi(2)))? / points.len() as f64;
         let is_known = points.len() >= MOST
             || points.len() >= limit.max(FEWEST) && variance < PRECISION.powi(2);
+        let is_cut = 4 * points.iter().filter(|point| point.has_timed_out()).count() > points.len();
         let load = mean(points.iter().map(|point| point.load))?;
-        (is_known || must_end).then_some(Self { load, slowness, variance, is_answered })
+        (is_known || must_end).then_some(Self { load, slowness, variance, is_answered, is_cut })
     }
 }
 
@@ -132,7 +135,10 @@ impl Controller {
             self.excused = self.excused.midpoint(round.slowness);
         }
         let stretch = (round.slowness - self.excused).exp();
-        if stretch - 1.0 < (headroom(usual) + 1.0 / self.capacity) / 3.0 {
+        if round.is_cut && round.slowness > 0.0 {
+            // How slow they would have been is not known, and the server may still be at work on them.
+            (self.capacity, self.quick_rounds) = (self.capacity.min(in_flight) / 2.0, 0);
+        } else if stretch - 1.0 < (headroom(usual) + 1.0 / self.capacity) / 3.0 {
             let growth = (1.0 + 0.25 * f64::from(self.quick_rounds)).min(2.0);
             self.capacity = self.capacity.max(in_flight / stretch.max(1.0) * growth);
             self.quick_rounds = if is_needed { self.quick_rounds + 1 } else { 0 };

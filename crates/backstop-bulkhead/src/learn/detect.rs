@@ -40,6 +40,8 @@ pub(super) struct Detector {
     last_cleared: Option<Instant>,
     /// The calls that came while there was no queue, and the seconds that they came in.
     arrivals: (f64, f64),
+    /// Kept, so that a healthy call allocates nothing.
+    points: Vec<Point>,
 }
 
 impl Detector {
@@ -50,8 +52,21 @@ impl Detector {
         usual: &mut Usual,
         now: Instant,
     ) -> Option<f64> {
-        let mut points = points_of(samples, usual, now);
-        if let Some(number) = end_of_quick_calls(mostly_ended(&points, 0.8)) {
+        let mut points = std::mem::take(&mut self.points);
+        points.extend(points_of(samples, usual, now));
+        let capacity = self.judge(&mut points, samples, usual);
+        points.clear();
+        self.points = points;
+        capacity
+    }
+
+    fn judge(
+        &mut self,
+        points: &mut Vec<Point>,
+        samples: &mut VecDeque<Sample>,
+        usual: &mut Usual,
+    ) -> Option<f64> {
+        if let Some(number) = end_of_quick_calls(mostly_ended(points, 0.8)) {
             self.clear(number, samples, usual);
             points.retain(|point| {
                 samples.front().is_some_and(|first| point.sample.number >= first.number)
@@ -60,30 +75,17 @@ impl Detector {
         if points.len() < FEWEST {
             return None;
         }
-        let fit = Fit::of(&points);
-        if *super::FDEBUG {
-            println!(
-                "TMP   {:?} N={} ans={} n={}..{} y={:.2} fit {:.2?}",
-                now.duration_since(*super::T0),
-                points.len(),
-                points.iter().filter(|p| p.is_answered()).count(),
-                points[0].sample.in_flight,
-                points.last().unwrap().sample.in_flight,
-                super::mean(points.iter().filter(|p| p.is_answered()).map(|p| p.slowness))
-                    .unwrap_or(0.0),
-                fit.as_ref().map(|f| (f.slope, f.error, f.significance()))
-            );
-        }
+        let fit = Fit::of(points);
         // Timeouts cut the slowest calls short, which flattens the slope.
         let is_cut = points.iter().filter(|point| point.has_timed_out()).count() >= FEWEST;
         let least_slope = if is_cut { QUEUE_SLOPE / 2.0 } else { QUEUE_SLOPE };
         let needed =
-            if is_clearly_slow(&points, usual) { SIGNIFICANCE_IF_SLOW } else { SIGNIFICANCE };
+            if is_clearly_slow(points, usual) { SIGNIFICANCE_IF_SLOW } else { SIGNIFICANCE };
         let is_queue = |fit: &Fit| fit.slope > least_slope && fit.significance() > needed;
-        let capacity = fit.as_ref().filter(|fit| is_queue(fit)).and_then(|_| capacity(&points));
-        let capacity = capacity.or_else(|| self.capacity_by_timeouts(&points, usual));
+        let capacity = fit.as_ref().filter(|fit| is_queue(fit)).and_then(|_| capacity(points));
+        let capacity = capacity.or_else(|| self.capacity_by_timeouts(points, usual));
         if capacity.is_none() {
-            self.settle(&points, fit, samples, usual);
+            self.settle(points, fit, samples, usual);
         }
         capacity
     }
@@ -162,8 +164,12 @@ impl Detector {
     }
 }
 
-pub(super) fn points_of(samples: &VecDeque<Sample>, usual: &mut Usual, now: Instant) -> Vec<Point> {
-    samples.iter().filter_map(|sample| sample.point(usual, now)).collect()
+pub(super) fn points_of(
+    samples: &VecDeque<Sample>,
+    usual: &mut Usual,
+    now: Instant,
+) -> impl Iterator<Item = Point> {
+    samples.iter().filter_map(move |sample| sample.point(usual, now))
 }
 
 /// The longest run from the first call in which this share of the waits have ended. The quick

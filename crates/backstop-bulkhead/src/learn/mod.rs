@@ -26,9 +26,6 @@ use self::{
     usual::Usual,
 };
 
-static DEBUG: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| std::env::var("D").is_ok());
-static FDEBUG: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| std::env::var("F").is_ok());
-static T0: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
 const MAX_SAMPLES: usize = 128;
 
 /// Under a steady load, this many calls are followed in the time of one usual wait, and no more
@@ -196,19 +193,11 @@ impl Learner {
 
     fn review(&mut self, now: Instant) {
         let (samples, usual) = (&mut self.samples, &mut self.usual);
-        let points;
+        let points: Vec<_>;
         let limited = match &mut self.limited {
             None => {
                 let Some(capacity) = self.detector.review(samples, usual, now) else { return };
-                points = points_of(samples, usual, now);
-                if *DEBUG {
-                    println!(
-                        "TMP   {:?} found {capacity:.1} N={} n={}",
-                        now.duration_since(*T0),
-                        points.len(),
-                        points.last().unwrap().sample.in_flight
-                    );
-                }
+                points = points_of(samples, usual, now).collect();
                 self.limited.insert(Limited {
                     controller: Controller::new(capacity, usual),
                     last_needed: now,
@@ -217,23 +206,13 @@ impl Learner {
                 })
             }
             Some(limited) => {
-                points = points_of(samples, usual, now);
+                points = points_of(samples, usual, now).collect();
                 let Some(round) =
                     Round::of(&points, limited.controller.limit(), samples.len() >= MAX_SAMPLES)
                 else {
                     return;
                 };
                 limited.controller.end_round(round, usual);
-                if *DEBUG {
-                    println!(
-                        "TMP   {:?} round n={:.1} y={:.2} N={} -> {}",
-                        now.duration_since(*T0),
-                        round.load.exp(),
-                        round.slowness,
-                        points.len(),
-                        limited.controller.limit()
-                    );
-                }
                 limited
             }
         };

@@ -57,6 +57,7 @@ impl Usual {
         if waits.latest.len() == WAITS {
             waits.latest.pop_front();
         }
+        waits.latest.reserve_exact(WAITS - waits.latest.len());
         waits.latest.push_back(waited);
         (waits.typical, waits.centre) = (waits.mean(f64::ln).exp(), None);
     }

@@ -9,9 +9,8 @@ use super::Limit;
 /// The means are taken over about this many calls.
 const CALLS: u32 = 16;
 
-/// Under a learned limit, a wait is taken to be hopeless only if it would still be so at this
-/// many times the pace.
-const HOPE: f64 = 1.5;
+/// A pace within this factor of the best counts as the best.
+const NEARLY: f64 = 1.2;
 
 /// All in seconds.
 #[derive(Default)]
@@ -19,6 +18,8 @@ pub(super) struct Timing {
     calls: u32,
     /// The time between two permits being freed, when all are in use.
     spacing: f64,
+    /// The least of late, and when the pace was last that good.
+    best: Option<(f64, Instant)>,
     first_output: f64,
     deviation: f64,
     last_freed: Option<Instant>,
@@ -28,8 +29,8 @@ pub(super) struct Timing {
 #[derive(Clone, Copy)]
 pub(super) struct Forecast {
     spacing: f64,
+    best_spacing: f64,
     since_last: f64,
-    hope: f64,
 }
 
 impl Timing {
@@ -41,18 +42,29 @@ impl Timing {
         self.first_output += weight * (waited - self.first_output);
         self.deviation += weight * ((waited - self.first_output).abs() - self.deviation);
         self.last_freed = Some(now);
+        let best = self.best.map_or(self.spacing, |(best, _)| best.min(self.spacing));
+        if self.spacing <= best * NEARLY {
+            self.best = Some((best, now));
+        }
     }
 
     /// The time that most calls need for their first output.
     pub(super) fn answer_time(&self) -> Duration {
-        seconds(self.first_output + 2.0 * self.deviation)
+        seconds(self.first_output + self.deviation)
     }
 
+    /// Forgets a good pace that was last seen longer ago than `time`.
+    pub(super) fn forget_best(&mut self, time: Duration, now: Instant) {
+        self.best.take_if(|&mut (_, at)| now - at > time);
+    }
+
+    /// A learned limit follows a server that may at any moment be as quick as it lately was.
     pub(super) fn forecast(&self, limit: Option<Limit>, now: Instant) -> Forecast {
+        let best = self.best.filter(|_| matches!(limit, Some(Limit::Learned(_))));
         Forecast {
             spacing: self.spacing,
+            best_spacing: best.map_or(self.spacing, |(best, _)| best),
             since_last: self.last_freed.map_or(0.0, |at| (now - at).as_secs_f64()),
-            hope: if matches!(limit, Some(Limit::Learned(_))) { HOPE } else { 1.0 },
         }
     }
 }
@@ -65,7 +77,7 @@ impl Forecast {
 
     /// The shortest wait to hope for.
     pub(super) fn least_wait(self, ahead: usize) -> Duration {
-        self.wait(ahead).div_f64(self.hope)
+        Self { spacing: self.best_spacing, ..self }.wait(ahead)
     }
 }
 

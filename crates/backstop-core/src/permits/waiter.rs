@@ -87,6 +87,7 @@ impl Waiter {
         let by_limit = state.line.limits.wait.map(|wait| time::after(since, wait));
         let give_up = by_deadline.into_iter().chain(by_limit).min();
         let give_up = give_up.unwrap_or_else(|| time::after(since, DEFAULT_WAIT));
+        state.timing.forget_best(give_up - since, now);
         self.ask_again = self.ask_again.max(state.timing.answer_time());
         let since = self.arrived.unwrap_or(since);
         let ticket = self.ticket.get_or_insert_default().clone();

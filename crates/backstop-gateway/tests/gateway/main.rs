@@ -2,6 +2,7 @@
 
 mod access;
 mod affinity;
+mod bulkhead;
 mod config;
 #[cfg(all(target_os = "linux", feature = "bin"))]
 mod endurance;
