@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use backstop_core::{
     Error, RequestContext, Upload, Verdict,
-    evidence::{Suspicion, Workload},
+    evidence::{FailureKind, Suspicion, Workload},
     observe::{End, ObservedBody, Observer},
     permits::Permit,
     state::StateRef,
@@ -98,12 +98,8 @@ impl Observer for AdmittedCall {
     #[cold]
     fn failure(&mut self, what: Result<StatusCode, &Error>, verdict: Verdict) -> Option<Suspicion> {
         let status = what.map_or_else(Error::status, Some);
-        self.timed.as_mut()?.has_timed_out = verdict.class().blames_endpoint()
-            && (what.is_err_and(|error| error.kind().is_timeout())
-                || matches!(
-                    status,
-                    Some(StatusCode::GATEWAY_TIMEOUT | StatusCode::REQUEST_TIMEOUT)
-                ));
+        let kind = FailureKind::of(verdict, status, what.err().map(Error::kind));
+        self.timed.as_mut()?.has_timed_out = kind.is_some_and(FailureKind::is_timeout);
         None
     }
 

@@ -6,15 +6,19 @@ use std::{
 };
 
 use backstop_core::{
-    BoxError, Class, Error, ErrorKind, RequestContext, ResponseBody, observe::Observed,
-    permits::Waiter, service, state::StateRef,
+    BoxError, Class, Deadline, Error, ErrorKind, Gate, RequestContext, ResponseBody, Verdict,
+    observe::Observed, permits::Waiter, service, state::StateRef,
 };
 use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
+use tokio::time::{Instant, sleep_until};
 use tower_service::Service;
 
 use crate::{AdmittedCall, BulkheadBody, limiter::Limiter};
+
+/// The longest stated wait that a request sits out here.
+const MAX_COOLDOWN: Duration = Duration::from_secs(60);
 
 /// A request that may go now, and a service that is ready for it.
 type Turn<S, B> = (S, Request<B>, AdmittedCall);
@@ -61,10 +65,18 @@ where
         return Err(refusal.with_permits(limiter.permits.clone()));
     }
     tracing::debug!(endpoint = &**limiter.gate.name(), "waiting for a permit");
-    let mut waiter = Waiter::new(&request);
-    waiter.join(&limiter.permits, request.body().size_hint().lower());
+    let (mut waiter, bytes) = (Waiter::new(&request), request.body().size_hint().lower());
     let mut call = loop {
-        let permit = waiter.wait(Duration::MAX).await?;
+        waiter.join(&limiter.permits, bytes);
+        let permit = waiter
+            .wait(Duration::MAX)
+            .await
+            .inspect_err(|_| limiter.gate.evidence().note_shed())?;
+        if let Some(cooldown) = cooldown(&limiter.gate, &request) {
+            drop((permit, waiter.leave()));
+            sleep_until(cooldown?).await;
+            continue;
+        }
         match AdmittedCall::new(limiter, permit, &request) {
             Ok(call) => break call,
             Err(still_full) => limiter = still_full,
@@ -74,6 +86,17 @@ where
     service::ready(&mut service).await?;
     call.restart_clock();
     Ok((service, request, call))
+}
+
+/// The end of a wait that the server has stated while the request was in line, unless that is too
+/// long to sit out.
+fn cooldown<B>(gate: &Gate, request: &Request<B>) -> Option<Result<Instant, Error>> {
+    let partition = RequestContext::of(request).paced_as.or(request.extensions().get().copied());
+    let now = Instant::now();
+    let ends = gate.cooling_until(partition.unwrap_or_default(), now)?;
+    let Deadline(give_up) = Deadline::at_most(request, now, MAX_COOLDOWN);
+    let verdict = Verdict::new(Class::Throttled).with_wait(Some(ends - now));
+    Some(if ends < give_up { Ok(ends) } else { Err(Error::new(ErrorKind::CoolingDown, verdict)) })
 }
 
 impl<S, B, ResBody> Future for BulkheadFuture<S, B>

@@ -58,8 +58,6 @@ impl BulkheadLayer {
     pub fn resume(&self, earlier: &Self) -> Self {
         let (limiters, config) = (earlier.limiters.clone(), self.config.clone());
         limiters.update_all(move |limiter| limiter.configure(&config));
-        // This layer's own permits may have taken their place in the gate.
-        limiters.all().iter().for_each(|limiter| limiter.show_in_gate());
         Self { limiters, config: self.config.clone() }
     }
 
@@ -124,6 +122,7 @@ where
         let Some(limiter) = self.limiters.as_mut().map(|table| table.for_request(&request)) else {
             return BulkheadFuture::sent(self.inner.call(request), None);
         };
+        limiter.show_in_gate();
         let handover = RequestContext::of(&request).permit.as_ref();
         let permit = handover.and_then(|handover| handover.take(&limiter.permits));
         match AdmittedCall::new(limiter, permit, &request) {

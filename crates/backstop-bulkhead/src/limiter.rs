@@ -1,5 +1,7 @@
 //! One endpoint's permits and what has been learned of it, shared between threads.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use backstop_core::{
     Gate,
     permits::{Limit, Permits, QueueLimits},
@@ -13,18 +15,28 @@ pub(crate) struct Limiter {
     pub(crate) permits: Permits,
     /// `None` under a fixed limit. It is locked before the permits, if both are.
     learner: Mutex<Option<Learner>>,
+    is_shown: AtomicBool,
 }
 
 impl Limiter {
     pub(crate) fn new(config: &BulkheadConfig, gate: Gate) -> Self {
-        let limiter = Self { gate, permits: Permits::default(), learner: Mutex::default() };
+        let (permits, learner, is_shown) = Default::default();
+        let limiter = Self { gate, permits, learner, is_shown };
         limiter.configure(config);
-        limiter.show_in_gate();
+        if limiter.gate.permits().is_none() {
+            limiter.show_in_gate();
+        }
         limiter
     }
 
+    /// Takes another bulkhead's place in the gate. That waits for the first call, since a layer
+    /// may be built and never used.
+    #[inline]
     pub(crate) fn show_in_gate(&self) {
-        self.gate.set_permits(self.permits.clone());
+        if !self.is_shown.load(Relaxed) {
+            self.is_shown.store(true, Relaxed);
+            self.gate.set_permits(self.permits.clone());
+        }
     }
 
     pub(crate) fn configure(&self, config: &BulkheadConfig) {
@@ -33,7 +45,7 @@ impl Limiter {
         self.permits.set_queue_limits(QueueLimits { requests, bytes, wait });
         let mut learner = self.learner.lock();
         let learns = enabled && max_in_flight.is_none();
-        if !learns {
+        if !learns && learner.is_some() {
             self.gate.evidence().end_queue();
         }
         *learner = learns.then(|| learner.take().unwrap_or_default());

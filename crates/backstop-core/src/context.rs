@@ -58,7 +58,7 @@ use std::{sync::Arc, time::Duration};
 use http::Request;
 use tokio::time::Instant;
 
-use crate::{Deadline, Gate, Ledger, body::UploadProgress, permits::Handover, time};
+use crate::{Deadline, Gate, Ledger, Partition, body::UploadProgress, permits::Handover, time};
 
 /// What outer layers have decided about a request. The first layer with something to say adds it.
 #[derive(Clone, Debug, Default)]
@@ -76,6 +76,8 @@ pub struct RequestContext {
     pub upload: Option<UploadProgress>,
     /// A permit that failover has waited for, on its way to the bulkhead that it is from.
     pub permit: Option<Handover>,
+    /// The partition whose cooldowns bind the request, for a layer that holds it after pace has.
+    pub paced_as: Option<Partition>,
     /// When the outermost deadline layer got the request.
     pub arrived: Option<Instant>,
     /// Set by the timeout layer, so that a stack further inside is known to be part of the call.
@@ -103,6 +105,7 @@ impl RequestContext {
             placement: None,
             upload: None,
             permit: None,
+            paced_as: None,
             arrived: None,
             is_attempt: false,
         };

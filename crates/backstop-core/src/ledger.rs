@@ -114,6 +114,14 @@ impl Ledger {
         self.suspicions().any(Suspicion::resembles_poison)
     }
 
+    /// Whether the request may be at fault, and its only server has no turn to spare for a resend.
+    /// Where there are endpoints, failover decides that for each.
+    pub fn is_outbid(&self) -> bool {
+        let last = self.attempts.last().filter(|attempt| attempt.endpoint.is_none());
+        last.and_then(|attempt| attempt.suspicion.as_ref())
+            .is_some_and(Suspicion::is_endpoint_shedding)
+    }
+
     pub(crate) fn suspicions(&self) -> impl Iterator<Item = &Suspicion> {
         self.attempts.iter().filter_map(|attempt| attempt.suspicion.as_ref())
     }

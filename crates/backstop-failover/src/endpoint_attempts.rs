@@ -285,9 +285,16 @@ impl EndpointAttempts {
         })
     }
 
-    /// The first endpoint that is left to the request.
-    pub(crate) fn first_remaining(&self) -> Option<usize> {
-        self.remaining().next()
+    /// The first endpoint that is left to the request, and is not shut.
+    pub(crate) fn first_open(&self) -> Option<usize> {
+        self.remaining().find(|&index| !self.gate(index).may_be_shut())
+    }
+
+    /// Tells the endpoints that the request was waiting for that it never got a turn.
+    pub(crate) fn note_shed(&self) {
+        let open =
+            self.remaining().map(|index| self.gate(index)).filter(|gate| !gate.may_be_shut());
+        open.for_each(|gate| gate.evidence().note_shed());
     }
 
     /// The endpoints that are not ruled out.
@@ -336,7 +343,7 @@ impl EndpointAttempts {
 
     /// How long the request's answer may take, at the first endpoint that is left to it.
     pub(crate) fn answer_time(&self) -> Duration {
-        let first = self.first_remaining().map(|index| self.gate(index).evidence());
+        let first = self.remaining().next().map(|index| self.gate(index).evidence());
         first.map_or(Duration::ZERO, |evidence| evidence.answer_time(self.facts.workload()))
     }
 

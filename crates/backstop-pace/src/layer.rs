@@ -115,7 +115,7 @@ pub struct Pace<S> {
 
 impl<S> Pace<S> {
     #[inline]
-    fn claim<B>(&mut self, request: &Request<B>) -> Option<Claim> {
+    fn claim<B>(&mut self, request: &mut Request<B>) -> Option<Claim> {
         let pacer = self.pacers.as_mut()?.for_request(request);
         let extensions = request.extensions();
         let mut partition = match &self.partitioner {
@@ -125,6 +125,9 @@ impl<S> Pace<S> {
         if pacer.gate.sees_caller_credentials(request.uri()) {
             partition = credentials::caller_partition(partition, request);
         }
+        if let Some(context) = request.extensions_mut().get_mut::<RequestContext>() {
+            context.paced_as = Some(partition);
+        }
         Some(Claim {
             pacer,
             partition,
@@ -132,7 +135,7 @@ impl<S> Pace<S> {
                 .placement
                 .as_ref()
                 .is_some_and(|at| at.is_last_resort),
-            weight: extensions.get().map_or(0, |&Weight(weight)| weight),
+            weight: request.extensions().get().map_or(0, |&Weight(weight)| weight),
         })
     }
 }
@@ -153,8 +156,8 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        let Some(claim) = self.claim(&request) else {
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let Some(claim) = self.claim(&mut request) else {
             return PaceFuture::sent(self.inner.call(request), None);
         };
         if !claim.pacer.queue.has_line(claim.partition.0)

@@ -145,6 +145,7 @@ impl<S: HttpService<B>, B, R: Resend<B>> Resender<S, B, R> {
                     None => Err(Stop::BodyNotKept),
                     Some(ResendScope::Nowhere) => Err(Stop::NotReplayable),
                     Some(_) if tracker.ledger().is_poison() => Err(Stop::FailsEverywhere),
+                    Some(_) if tracker.ledger().is_outbid() => Err(Stop::NotRetryable),
                     Some(_) => Ok(()),
                 },
             };

@@ -11,7 +11,6 @@ use super::{
 
 /// The limit lets the wait for first output grow by this share.
 const HEADROOM: f64 = 0.5;
-const LEAST_HEADROOM: f64 = 0.1;
 
 /// A round ends once its mean slowness is known to within about this.
 const PRECISION: f64 = 0.15;
@@ -136,8 +135,9 @@ impl Controller {
         }
         let stretch = (round.slowness - self.excused).exp();
         if round.is_cut && round.slowness > 0.0 {
-            // How slow they would have been is not known, and the server may still be at work on them.
-            (self.capacity, self.quick_rounds) = (self.capacity.min(in_flight) / 2.0, 0);
+            // How slow they would have been is not known.
+            self.capacity = self.capacity.min(in_flight) / 2.0;
+            (self.excused, self.quick_rounds) = (0.0, 0);
         } else if stretch - 1.0 < (headroom(usual) + 1.0 / self.capacity) / 3.0 {
             let growth = (1.0 + 0.25 * f64::from(self.quick_rounds)).min(2.0);
             self.capacity = self.capacity.max(in_flight / stretch.max(1.0) * growth);
@@ -153,8 +153,12 @@ impl Controller {
 
     /// Excuses slowness that does not go away with the load.
     fn compare(&mut self, round: Round) {
-        let last = std::mem::replace(&mut self.last, round.is_answered.then_some(round));
-        let Some(last) = last.filter(|_| round.is_answered) else { return };
+        // The server may still be at work on calls that have timed out, and their load is not seen.
+        if !round.is_answered || round.is_cut {
+            (self.last, self.slopes) = (None, Slopes::default());
+            return;
+        }
+        let Some(last) = self.last.replace(round) else { return };
         let change = round.load - last.load;
         if change.abs() < PROBE.ln() / 2.0 {
             return;
@@ -195,5 +199,5 @@ impl Controller {
 }
 
 fn headroom(usual: &Usual) -> f64 {
-    (HEADROOM * usual.first_share()).max(LEAST_HEADROOM)
+    HEADROOM * usual.first_share()
 }

@@ -66,7 +66,7 @@ impl Detector {
         samples: &mut VecDeque<Sample>,
         usual: &mut Usual,
     ) -> Option<f64> {
-        if let Some(number) = end_of_quick_calls(mostly_ended(points, 0.8)) {
+        if let Some(number) = end_of_quick_calls(mostly_ended(points, 0.8), usual) {
             self.clear(number, samples, usual);
             points.retain(|point| {
                 samples.front().is_some_and(|first| point.sample.number >= first.number)
@@ -82,7 +82,8 @@ impl Detector {
         let needed =
             if is_clearly_slow(points, usual) { SIGNIFICANCE_IF_SLOW } else { SIGNIFICANCE };
         let is_queue = |fit: &Fit| fit.slope > least_slope && fit.significance() > needed;
-        let capacity = fit.as_ref().filter(|fit| is_queue(fit)).and_then(|_| capacity(points));
+        let capacity =
+            fit.as_ref().filter(|fit| is_queue(fit)).and_then(|_| capacity(points, usual));
         let capacity = capacity.or_else(|| self.capacity_by_timeouts(points, usual));
         if capacity.is_none() {
             self.settle(points, fit, samples, usual);
@@ -111,7 +112,10 @@ impl Detector {
             let loads = || points.iter().map(|point| point.load);
             let rise = loads().fold(0.0, f64::max) - loads().take(FEWEST).fold(0.0, f64::max);
             let is_rising = |fit: Fit| fit.slope > QUEUE_SLOPE / 2.0 && fit.slope > 2.0 * fit.error;
-            if rise > SPREAD || fit.is_some_and(is_rising) || 4 * answered < MAX_SAMPLES {
+            if rise > SPREAD * usual.first_share()
+                || fit.is_some_and(is_rising)
+                || 4 * answered < MAX_SAMPLES
+            {
                 // A queue that grows slowly shows only beside its beginning.
                 let mut is_kept = false;
                 samples.retain(|sample| {
@@ -186,10 +190,10 @@ pub(super) fn mostly_ended(points: &[Point], share: f64) -> &[Point] {
 }
 
 /// The number of the last call of the run from the first that is quickest on the whole.
-fn end_of_quick_calls(points: &[Point]) -> Option<u64> {
+fn end_of_quick_calls(points: &[Point], usual: &Usual) -> Option<u64> {
     let (mut sum, mut least, mut end) = (0.0, 0.0, None);
     for point in points {
-        let excess = point.slowness - SLOW;
+        let excess = point.slowness - SLOW * usual.first_share();
         sum += if point.is_answered() { excess } else { excess.max(0.0) };
         if sum < least {
             (least, end) = (sum, Some(point.sample.number));
@@ -202,8 +206,11 @@ fn is_clearly_slow(points: &[Point], usual: &Usual) -> bool {
     let (mut count, mut sum, mut variance) = (0.0, 0.0, 0.0);
     for point in points.iter().filter(|point| point.is_answered()) {
         if let Some(own) = usual.variance(point.sample.workload) {
-            (count, sum, variance) =
-                (count + 1.0, sum + point.slowness, variance + own.max(LEAST_VARIANCE));
+            (count, sum, variance) = (
+                count + 1.0,
+                sum + point.slowness,
+                variance + own.max(LEAST_VARIANCE * usual.first_share().powi(2)),
+            );
         }
     }
     // The usual is itself taken from a few calls.
@@ -211,10 +218,11 @@ fn is_clearly_slow(points: &[Point], usual: &Usual) -> bool {
 }
 
 /// The median over the slow calls, if they were sent at loads that differ enough.
-fn capacity(points: &[Point]) -> Option<f64> {
+fn capacity(points: &[Point], usual: &Usual) -> Option<f64> {
     let answered = || points.iter().filter(|point| point.is_answered());
     let least = answered().map(|point| point.load).reduce(f64::min)?;
-    let slow = answered().filter(|point| point.slowness > SLOW && point.load > least + SPREAD);
+    let (slow, spread) = (SLOW * usual.first_share(), SPREAD * usual.first_share());
+    let slow = answered().filter(|point| point.slowness > slow && point.load > least + spread);
     let mut capacities: Vec<_> = slow.map(Point::capacity).collect();
     capacities.sort_by(f64::total_cmp);
     capacities.get(capacities.len() / 2).copied()

@@ -13,6 +13,8 @@ const CALLS: u32 = 64;
 /// Quicker calls are taken to last this long, so that a scheduler's delays are no queue.
 const LEAST_HOLD: f64 = 0.1;
 
+const LEAST_FIRST_SHARE: f64 = 0.2;
+
 #[derive(Default)]
 pub(super) struct Usual {
     workloads: BoundedMap<Workload, Waits>,
@@ -79,9 +81,10 @@ impl Usual {
         (self.first + self.rest).max(LEAST_HOLD)
     }
 
-    /// The share of that time which comes before the first output.
+    /// The share of that time which comes before the first output. A queue delays a stream's start
+    /// many times over before it adds much to the whole, so margins are scaled by this.
     pub(super) fn first_share(&self) -> f64 {
-        1.0 - self.rest / self.hold()
+        (1.0 - self.rest / self.hold()).max(LEAST_FIRST_SHARE)
     }
 
     /// The variance of the workload's slowness, once enough of its waits are known.

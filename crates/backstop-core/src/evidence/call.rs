@@ -129,6 +129,8 @@ pub enum FailureKind {
     Credential,
     /// The request itself may have caused it, as with a 502.
     Ambiguous,
+    /// The server, or a proxy before it, says that no answer came in time.
+    ServerTimeout,
     /// No answer came in time. It may have waited in a queue on this side.
     Timeout,
     /// A 500 or a broken answer, which is what a server makes of a request that it cannot handle.
@@ -154,13 +156,21 @@ impl FailureKind {
             _ if verdict.parks_endpoint() => Self::Credential,
             _ if is_declared => Self::Declared,
             _ if is_crash => Self::Crash,
+            _ if matches!(status.map(|status| status.as_u16()), Some(408 | 504)) => {
+                Self::ServerTimeout
+            }
             _ => Self::Ambiguous,
         })
     }
 
     /// Whether the request itself may have caused it.
     pub fn may_be_requests_fault(self) -> bool {
-        matches!(self, Self::Ambiguous | Self::Timeout | Self::Crash)
+        matches!(self, Self::Ambiguous | Self::Crash) || self.is_timeout()
+    }
+
+    /// Whether an answer took too long, as it does in a queue.
+    pub fn is_timeout(self) -> bool {
+        matches!(self, Self::Timeout | Self::ServerTimeout)
     }
 }
 

@@ -10,7 +10,8 @@ use super::{
     hush::Hush,
     partition::PartitionRecord,
     paths::Paths,
-    summary::{Extent, Summary, Totals},
+    strain::Strain,
+    summary::{Summary, Totals},
     trouble::{Advice, Symptom, Trouble},
 };
 use crate::{
@@ -31,29 +32,20 @@ const PEAK_FOR: Duration = Duration::from_secs(1);
 /// The calls that the success rate is taken over.
 const RECENT: usize = 100;
 
-/// Paths that have never taken the credential must refuse it for this long before it is blamed.
-const LASTING_REFUSAL: Duration = Duration::from_secs(10);
-
-/// The failures of more partitions than this speak for those that have not been tried.
-const FEW_PARTITIONS: usize = 8;
-
-/// Turns are taken to be scarce for this many calls after a request has gone without one.
-const SHEDDING_CALLS: u64 = 20;
-
 #[derive(Debug)]
 pub(crate) struct EndpointRecord {
     pub(crate) config: EvidenceConfig,
-    partitions: BoundedMap<Partition, PartitionRecord>,
+    pub(super) partitions: BoundedMap<Partition, PartitionRecord>,
     troubled: HashSet<Partition>,
     pub(super) hush: Hush,
-    totals: Totals,
+    pub(super) totals: Totals,
     runs: FailureRuns,
     peak_run: Option<(u32, Instant)>,
     recent: FailureWindow,
     has_result: bool,
     last_sent: Option<Instant>,
     /// When the latest call that has gone well was sent.
-    last_good: Option<Instant>,
+    pub(super) last_good: Option<Instant>,
     /// When a call last gave its first output.
     pub(super) last_answer: Option<Instant>,
     /// How long failures have taken of late.
@@ -62,10 +54,7 @@ pub(crate) struct EndpointRecord {
     pub(super) last_failure: Option<FailureKind>,
     /// When a caller last left while its request was waiting for the endpoint.
     pub(super) last_departure: Option<Instant>,
-    /// The number of the next call, when a request was last lost for want of a turn.
-    last_shed: Option<u64>,
-    /// Whether a bulkhead has found a queue, and is keeping the load down.
-    pub(super) is_queueing: bool,
+    pub(super) strain: Strain,
     pub(super) paths: Paths,
     /// The severity that the gate was last told.
     pub(super) published: Option<f32>,
@@ -89,8 +78,7 @@ impl EndpointRecord {
             failure_time: Duration::ZERO,
             last_failure: None,
             last_departure: None,
-            last_shed: None,
-            is_queueing: false,
+            strain: Strain::default(),
             paths: Paths::default(),
             published: None,
         }
@@ -262,45 +250,14 @@ impl EndpointRecord {
         self.with(call.facts.workload.partition, |record, _| record.fail(call, phase, failed_at));
     }
 
-    fn active(&self, now: Instant) -> impl Iterator<Item = (&Partition, &PartitionRecord)> {
+    pub(super) fn active(
+        &self,
+        now: Instant,
+    ) -> impl Iterator<Item = (&Partition, &PartitionRecord)> {
         let is_active = move |record: &PartitionRecord| {
             record.last_sent.is_some_and(|at| now - at < ACTIVE_FOR)
         };
         self.partitions.iter().take(ACTIVE).filter(move |(_, record)| is_active(record))
-    }
-
-    pub(super) fn extent(&self, facts: &CallFacts, kind: FailureKind, now: Instant) -> Extent {
-        let Some(own) = self.partitions.peek(&facts.workload.partition) else {
-            return Extent::Requests;
-        };
-        let has_errors =
-            own.trouble.as_ref().is_some_and(|trouble| trouble.symptom == Symptom::Errors);
-        // One failure is no run, unless the endpoint has never worked at all.
-        let is_lasting = own.outage.is_lasting(if kind == FailureKind::Credential {
-            LASTING_REFUSAL
-        } else {
-            Duration::ZERO
-        }) && (own.outage.failures_in_a_row() > 1 || self.last_good.is_none());
-        match self.paths.reconsider(facts, kind) {
-            FailureKind::Unreachable | FailureKind::Credential => Extent::Endpoint,
-            FailureKind::Timeout | FailureKind::Ambiguous if self.is_queueing => Extent::Requests,
-            FailureKind::Timeout
-                if self.last_answer.is_some_and(|at| now - at < self.failure_time) =>
-            {
-                Extent::Requests
-            }
-            kind if kind.may_be_requests_fault() && !has_errors && !is_lasting => Extent::Requests,
-            _ if self.active(now).all(|(_, record)| record.is_failing()) => Extent::Endpoint,
-            _ => Extent::Partition,
-        }
-    }
-
-    /// Whether the failures so far were all of a few other partitions.
-    pub(super) fn spares_partition(&self, partition: Partition, now: Instant) -> bool {
-        let failing = self.active(now).filter(|(_, record)| record.is_failing());
-        self.last_failure != Some(FailureKind::Unreachable)
-            && !self.partitions.peek(&partition).is_some_and(PartitionRecord::is_failing)
-            && (1..=FEW_PARTITIONS).contains(&failing.count())
     }
 
     /// The severity of the trouble, if every partition that is in use has it.
@@ -323,21 +280,12 @@ impl EndpointRecord {
         !self.troubled.is_empty() || self.hush.trouble.is_some() || self.runs.latest() > 0
     }
 
-    pub(super) fn note_shed(&mut self) {
-        self.last_shed = Some(self.totals.sent);
-    }
-
-    pub(super) fn is_shedding(&self) -> bool {
-        self.last_shed.is_some_and(|number| self.totals.sent - number < SHEDDING_CALLS)
-    }
-
     /// Forgets the silence and the timeouts so far, since they were a queue's. Returns whether the
     /// latest failure may have been one of them.
     pub(super) fn excuse_queue(&mut self) -> bool {
-        self.is_queueing = true;
+        self.strain.is_queueing = true;
         self.hush.recover();
-        let may_be_timeouts =
-            matches!(self.last_failure, Some(FailureKind::Timeout | FailureKind::Ambiguous));
+        let may_be_timeouts = self.last_failure.is_some_and(FailureKind::is_timeout);
         let active = self.partitions.iter().take(ACTIVE).map(|(&partition, _)| partition);
         for partition in active.collect::<Vec<_>>().into_iter().rev() {
             self.with(partition, |record, _| {

@@ -14,6 +14,8 @@ mod outage;
 mod partition;
 mod paths;
 mod queries;
+mod scope;
+mod strain;
 mod summary;
 mod suspicion;
 mod trouble;

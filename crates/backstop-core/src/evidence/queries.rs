@@ -113,12 +113,13 @@ impl Evidence<'_> {
 
     /// Notes a request that is lost because its turn under the endpoint's limits never came.
     pub fn note_shed(self) {
-        self.with(EndpointRecord::note_shed);
+        self.with(|record| record.strain.last_shed = Some((Instant::now(), record.totals.sent)));
     }
 
     /// Whether turns are so scarce that a resend would take another request's.
     pub fn is_shedding(self) -> bool {
-        self.with(|record| record.is_shedding()) == Some(true)
+        self.with(|record| record.strain.is_shedding(record.totals.sent, Instant::now()))
+            == Some(true)
     }
 
     /// Notes that the calls so far were slow because of a queue, which a bulkhead is now ending.
@@ -131,7 +132,7 @@ impl Evidence<'_> {
 
     /// Notes that the bulkhead no longer limits the endpoint.
     pub fn end_queue(self) {
-        self.with(|record| record.is_queueing = false);
+        self.with(|record| record.strain.is_queueing = false);
     }
 
     /// How long the workload's slower answers have lately taken, to their ends.

@@ -72,6 +72,10 @@ impl Suspicion {
         })
     }
 
+    pub(crate) fn is_endpoint_shedding(&self) -> bool {
+        self.0.gate.evidence().is_shedding()
+    }
+
     /// Whether the request fails again and again while others are served, and resends have not
     /// been curing such failures.
     pub(crate) fn is_poison(&self) -> bool {

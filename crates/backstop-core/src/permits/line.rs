@@ -21,6 +21,13 @@ pub enum Priority {
 
 const RANKS: usize = 3;
 
+/// A line is long once a turn takes this share of the time that a request has.
+const LONG: f64 = 0.4;
+
+/// It is growing while two of its requests have come within this share, or within so many turns.
+const FRESH: f64 = 0.1;
+const FRESH_TURNS: usize = 3;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Place {
     rank: usize,
@@ -105,8 +112,8 @@ impl Line {
 
     /// Takes out the request whose turn it is.
     ///
-    /// That is the oldest, unless the line is so long that each would have used half of its time
-    /// when its turn came. Then some are likely to be lost, and the others need not wait as well.
+    /// That is the oldest, unless the line is long and requests are still coming faster than they
+    /// are served. Then some are likely to be lost, and the others need not wait as well.
     pub(super) fn pop(&mut self, forecast: Forecast, now: Instant) -> Option<Arc<Ticket>> {
         let waiters = self.ranks.iter_mut().find(|waiters| !waiters.is_empty())?;
         let (oldest, newest) = (waiters.values().next()?, waiters.values().next_back()?);
@@ -115,8 +122,11 @@ impl Line {
             _ => Duration::MAX,
         };
         let time = time.min(newest.give_up - newest.since);
-        let is_too_long = forecast.wait(waiters.len() - 1) > time / 2;
-        let (_, entry) = if is_too_long { waiters.pop_last() } else { waiters.pop_first() }?;
+        let is_long = forecast.wait(waiters.len() - 1) > time.mul_f64(LONG);
+        let fresh = time.mul_f64(FRESH).max(forecast.wait(FRESH_TURNS));
+        let is_growing = waiters.values().nth_back(1).is_some_and(|next| now - next.since < fresh);
+        let (_, entry) =
+            if is_long && is_growing { waiters.pop_last() } else { waiters.pop_first() }?;
         Some(self.forget(entry))
     }
 

@@ -136,7 +136,8 @@ impl<B> Recorder<B> {
     }
 
     pub(super) fn size(&self) -> u64 {
-        self.shared.lock().taken
+        let shared = self.shared.lock();
+        shared.taken.max(shared.length.unwrap_or_default().min(shared.cap as u64))
     }
 
     pub(super) fn is_known_too_large(&self) -> bool {

@@ -188,7 +188,7 @@ impl<B, R: Resend<B>> Snapshot<B, R> {
         !matches!(&self.body, KeptBody::Recorded(recorder) if !recorder.is_complete())
     }
 
-    /// How many bytes of the body are kept.
+    /// How many bytes of the body are kept, or will be.
     pub fn size(&self) -> u64 {
         match &self.body {
             KeptBody::Whole(_, size) => *size,

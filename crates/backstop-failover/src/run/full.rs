@@ -3,14 +3,14 @@
 use std::{ops::ControlFlow::Continue, time::Duration};
 
 use backstop_core::{
-    HttpService, Resend,
+    ErrorKind, HttpService, Resend,
     permits::{Permit, Permits, Waiter},
 };
 use http_body::Body;
 use tokio::time::{Instant, sleep};
 
 use super::{Flow, Run};
-use crate::pool::Pick;
+use crate::{pool::Pick, refusal::Refusal};
 
 /// A request waits at this many endpoints at most, so that a large pool costs no more.
 const MAX_LINES: usize = 16;
@@ -67,6 +67,11 @@ impl FullEndpoints {
         }
     }
 
+    /// A permit that came during a wait for something else would lie idle.
+    pub(super) fn leave(&mut self) {
+        self.waiter.leave();
+    }
+
     /// Notes that an attempt at this endpoint is really under way.
     pub(super) fn note_sent(&mut self, index: usize) {
         self.waiter.leave();
@@ -78,6 +83,22 @@ impl FullEndpoints {
 }
 
 impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
+    /// A refusal would use up a request whose body is not kept, so that takes its permit first.
+    /// Returns `false` if the endpoint is full.
+    pub(super) fn reserve(&mut self, index: usize) -> bool {
+        let is_needed = self.snapshot.is_none() && self.full.granted.is_none();
+        let gate = &self.shared.pool.members[index].gate;
+        let Some(permits) = is_needed.then(|| gate.permits()).flatten() else { return true };
+        self.full.granted = permits.try_acquire().map(|permit| (index, permit));
+        if self.full.granted.is_none() {
+            self.full.add(index, &permits);
+            let refusal =
+                Refusal { kind: ErrorKind::Overloaded, until: None, is_worth_waiting: true };
+            self.endpoints.refuse(index, refusal);
+        }
+        self.full.granted.is_some()
+    }
+
     /// A layer inside the bulkhead may refuse a request that has its permit. If it asked again at
     /// once, the permit would go round the waiting requests without end.
     pub(super) async fn rest_after_unused_permit(&mut self) {

@@ -28,6 +28,9 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     /// Starts an attempt at the best endpoint whose service is ready, if there is one.
     pub(super) fn launch_any(&mut self) -> bool {
         while let Some((pick, is_last_resort)) = self.choose() {
+            if !self.reserve(pick.index) {
+                continue;
+            }
             let mut service = self.shared.service(pick.index);
             self.endpoints.set_busy(pick.index, true);
             match readiness(&mut service) {
@@ -52,6 +55,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
 
     /// Waits a while for any of the services that were not ready, and starts an attempt there.
     pub(super) async fn launch_when_ready(&mut self) -> Flow {
+        self.full.leave();
         let until = self.give_up.min(Instant::now() + LOOK_AGAIN);
         let any_ready = poll_fn(|cx| poll_any_ready(&mut self.unready, cx));
         match self.tracker.during(timeout_at(until, any_ready)).await {

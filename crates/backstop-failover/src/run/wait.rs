@@ -19,6 +19,7 @@ const UNSTATED_WAIT: Duration = Duration::from_millis(100);
 impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     /// Gets to the front of its line or, once there, waits for the soonest endpoint.
     pub(super) async fn wait(&mut self) -> Flow {
+        self.full.leave();
         let now = Instant::now();
         if let Some(refusal) = self.endpoints.soonest(now) {
             // What is left of a rate limit is better spent on a request that has not failed.
@@ -64,6 +65,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     }
 
     pub(super) async fn join_line(&mut self) -> Flow {
+        self.full.leave();
         let line = self.line();
         let joined = self.shared.pool.queue.join(line, self.bytes, self.latest_turn());
         match self.departure(Some(line)).during(joined).await {
@@ -78,9 +80,8 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     /// Ends the run with a refusal of failover's own.
     pub(super) fn refuse(&mut self, error: Error) -> Flow {
         let is_paced = error.kind().is_paced();
-        let is_shed = is_paced || error.kind() == ErrorKind::Overloaded;
-        if let Some(index) = self.endpoints.first_remaining().filter(|_| is_shed) {
-            self.shared.pool.members[index].gate.evidence().note_shed();
+        if is_paced || matches!(error.kind(), ErrorKind::Overloaded | ErrorKind::QueueFull) {
+            self.endpoints.note_shed();
         }
         if is_paced && !std::mem::replace(&mut self.is_overriding, true) {
             self.place = None;
@@ -94,10 +95,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
 
     pub(super) fn departure(&self, line: Option<u64>) -> Departure {
         let waited = line.map(|line| (self.shared.pool.clone(), line));
-        Departure {
-            endpoint: waited.as_ref().and_then(|_| self.endpoints.first_remaining()),
-            waited,
-        }
+        Departure { endpoint: waited.as_ref().and_then(|_| self.endpoints.first_open()), waited }
     }
 
     fn line(&self) -> u64 {
