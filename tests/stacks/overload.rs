@@ -232,3 +232,12 @@ async fn a_reload_that_is_rejected_leaves_the_report_alone() {
     );
     assert_eq!(stack.handle().health().report().endpoints[0].limit, Some(3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_long_wait_for_a_permit_leaves_time_to_sit_out_a_pause() {
+    let pair = Pair::new();
+    let replies = [Reply::ok().delay(secs(200.0)), Reply::rate_limited(secs(5.0))];
+    pair.a.sequence(replies, Reply::ok());
+    let client = llm(&["a"]).max_in_flight(1).build_with(pair.hosts()).unwrap();
+    assert_eq!(Traffic::new(5, 1.0).chat(&client, "m", false).await.lost(), 0);
+}

@@ -63,7 +63,7 @@ pub(crate) struct EndpointAttempts {
     /// How many endpoints, in order, have had their turn as a last resort.
     last_resorts: usize,
     /// The latest that the request can wait.
-    give_up: Instant,
+    pub(crate) give_up: Instant,
     /// Whether it is down to its last attempt, and so leaves trials to others.
     pub(crate) leaves_trials: bool,
 }

@@ -79,8 +79,11 @@ impl Detector {
         // Timeouts cut the slowest calls short, which flattens the slope.
         let is_cut = points.iter().filter(|point| point.has_timed_out()).count() >= FEWEST;
         let least_slope = if is_cut { QUEUE_SLOPE / 2.0 } else { QUEUE_SLOPE };
-        let needed =
-            if is_clearly_slow(points, usual) { SIGNIFICANCE_IF_SLOW } else { SIGNIFICANCE };
+        let needed = if is_cut || is_clearly_slow(points, usual) {
+            SIGNIFICANCE_IF_SLOW
+        } else {
+            SIGNIFICANCE
+        };
         let is_queue = |fit: &Fit| fit.slope > least_slope && fit.significance() > needed;
         let capacity =
             fit.as_ref().filter(|fit| is_queue(fit)).and_then(|_| capacity(points, usual));

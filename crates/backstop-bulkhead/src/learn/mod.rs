@@ -185,9 +185,9 @@ impl Learner {
     }
 
     /// Notes a call whose body has ended `rest` after its first output.
-    pub(crate) fn end_body(&mut self, call: Tracked, rest: Duration) {
+    pub(crate) fn end_body(&mut self, call: Tracked, waited: Duration, rest: Duration) {
         if call.number.is_some() {
-            self.usual.add_rest(call.workload, rest.as_secs_f64());
+            self.usual.add_rest(call.workload, waited.as_secs_f64(), rest.as_secs_f64());
         }
     }
 

@@ -13,6 +13,10 @@ const CALLS: u32 = 64;
 /// Quicker calls are taken to last this long, so that a scheduler's delays are no queue.
 const LEAST_HOLD: f64 = 0.1;
 
+/// After the first few calls, one is late at this many times the longest usual wait.
+const FIRST_CALLS: u32 = 4;
+const LATE: f64 = 1.5;
+
 const LEAST_FIRST_SHARE: f64 = 0.2;
 
 #[derive(Default)]
@@ -64,9 +68,13 @@ impl Usual {
         (waits.typical, waits.centre) = (waits.mean(f64::ln).exp(), None);
     }
 
-    /// Notes a call that has ended `rest` after its first output.
-    pub(super) fn add_rest(&mut self, workload: Workload, rest: f64) {
+    /// Notes a call that has ended `rest` after its first output, unless that came unusually late.
+    /// A server that slows under load stretches the rest too.
+    pub(super) fn add_rest(&mut self, workload: Workload, waited: f64, rest: f64) {
         let Some(waits) = self.workloads.peek(&workload) else { return };
+        if self.calls >= FIRST_CALLS && waits.latest.iter().all(|usual| waited > LATE * usual) {
+            return;
+        }
         self.calls = (self.calls + 1).min(CALLS);
         self.first += (waits.mean(|wait| wait) - self.first) / f64::from(self.calls);
         self.rest += (rest - self.rest) / f64::from(self.calls);

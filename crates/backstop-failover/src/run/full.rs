@@ -5,6 +5,7 @@ use std::{ops::ControlFlow::Continue, time::Duration};
 use backstop_core::{
     ErrorKind, HttpService, Resend,
     permits::{Permit, Permits, Waiter},
+    time,
 };
 use http_body::Body;
 use tokio::time::{Instant, sleep};
@@ -99,6 +100,12 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         self.full.granted.is_some()
     }
 
+    /// The wait for a permit has a limit of its own, and so uses none of `max_wait`.
+    fn renew_patience(&mut self) {
+        let own = time::after(Instant::now(), self.shared.pool.config.max_wait);
+        self.endpoints.give_up = self.deadline.map_or(own, |deadline| deadline.at.min(own));
+    }
+
     /// A layer inside the bulkhead may refuse a request that has its permit. If it asked again at
     /// once, the permit would go round the waiting requests without end.
     pub(super) async fn rest_after_unused_permit(&mut self) {
@@ -126,6 +133,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
                 if !full.was_granted {
                     self.endpoints.forget_refusals();
                 }
+                self.renew_patience();
                 Continue(())
             }
             Err(error) => self.refuse(error),

@@ -56,7 +56,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     /// Waits a while for any of the services that were not ready, and starts an attempt there.
     pub(super) async fn launch_when_ready(&mut self) -> Flow {
         self.full.leave();
-        let until = self.give_up.min(Instant::now() + LOOK_AGAIN);
+        let until = self.endpoints.give_up.min(Instant::now() + LOOK_AGAIN);
         let any_ready = poll_fn(|cx| poll_any_ready(&mut self.unready, cx));
         match self.tracker.during(timeout_at(until, any_ready)).await {
             Ok((pick, Ok(service))) => {
@@ -149,7 +149,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
         self.endpoints.forget_refusals();
         if self.has_failed && self.endpoints.can_repeat() {
             Break(self.endpoints.outlook(now))
-        } else if now >= self.give_up {
+        } else if now >= self.endpoints.give_up {
             let error = Error::new(ErrorKind::QueueFull, Class::Unsuitable);
             self.refuse(error.with_reason("no endpoint became ready"))
         } else {

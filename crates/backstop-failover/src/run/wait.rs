@@ -33,7 +33,7 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
                 Some(place) => {
                     self.departure(Some(place.line())).during(place.pause(refusal.kind, wait)).await
                 }
-                None if time::after(now, wait) >= self.give_up => false,
+                None if time::after(now, wait) >= self.endpoints.give_up => false,
                 None => {
                     self.join_line().await?;
                     true
@@ -105,9 +105,9 @@ impl<S: HttpService<B>, B: Body, R: Resend<B>> Run<S, B, R> {
     /// A turn that leaves no time for the answer would be wasted. That time is an estimate, so it
     /// takes at most half of what is left.
     fn latest_turn(&self) -> Instant {
-        let Some(deadline) = self.deadline else { return self.give_up };
+        let Some(deadline) = self.deadline else { return self.endpoints.give_up };
         let left = deadline.at.saturating_duration_since(Instant::now());
-        self.give_up.min(deadline.at - self.endpoints.answer_time().min(left / 2))
+        self.endpoints.give_up.min(deadline.at - self.endpoints.answer_time().min(left / 2))
     }
 }
 
