@@ -50,6 +50,7 @@ pub(crate) struct Tracked {
     workload: Workload,
     /// `None` for one that is exempt from the limit.
     number: Option<u64>,
+    in_flight: f32,
 }
 
 #[derive(Default)]
@@ -127,14 +128,18 @@ impl Learner {
             self.samples.remove(fastrand::usize(MAX_SAMPLES / 4..MAX_SAMPLES));
         }
         self.samples.push_back(sample);
-        Tracked { workload: sample.workload, number: Some(sample.number) }
+        Tracked {
+            workload: sample.workload,
+            number: Some(sample.number),
+            in_flight: sample.in_flight as f32,
+        }
     }
 
     /// Notes a request that has found no permit, and returns it if it may go all the same.
     pub(crate) fn note_full(&mut self, workload: Workload, now: Instant) -> Option<Tracked> {
         let limited = self.limited.as_mut()?;
         if limited.exempt.contains(&workload.partition()) {
-            return Some(Tracked { workload, number: None });
+            return Some(Tracked { workload, number: None, in_flight: 0.0 });
         }
         (limited.last_needed, limited.controller.is_needed) = (now, true);
         if (now - limited.last_admitted).as_secs_f64() > BLOCKED * self.usual.hold() {
@@ -159,8 +164,9 @@ impl Learner {
             if ending == Ending::Answered
                 && self.limited.is_none()
                 && number < self.detector.cleared
+                && self.usual.trusts(workload, call.in_flight.into())
             {
-                self.usual.add(workload, waited);
+                self.usual.add(workload, waited, call.in_flight.into());
             }
             return;
         };
@@ -170,7 +176,7 @@ impl Learner {
         if ending == Ending::Answered && !self.usual.knows(workload) {
             let controller = self.limited.as_ref().map(|limited| &limited.controller);
             let stretch = controller.map_or(1.0, |controller| controller.stretch(sample.in_flight));
-            self.usual.add(workload, waited / stretch);
+            self.usual.add(workload, waited / stretch, sample.in_flight / stretch);
             sample.is_learned = true;
         } else if ending == Ending::Answered && sample.in_flight == 1.0 {
             sample.learn(&mut self.usual);

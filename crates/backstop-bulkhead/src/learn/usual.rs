@@ -26,6 +26,8 @@ pub(super) struct Usual {
     /// The mean wait for first output, and the mean time from there to the end of the body.
     first: f64,
     rest: f64,
+    /// The mean number of calls that were under way when the waits were learned, and their count.
+    load: (f64, u32),
 }
 
 #[derive(Default)]
@@ -55,7 +57,17 @@ impl Usual {
         self.workloads.peek(&workload).is_some()
     }
 
-    pub(super) fn add(&mut self, workload: Workload, waited: f64) {
+    /// Whether a call at this load may be learned with no proof that it was in no queue. Otherwise
+    /// the usual would grow with the queue, by each run of calls that were quick by chance.
+    pub(super) fn trusts(&self, workload: Workload, in_flight: f64) -> bool {
+        let is_new =
+            self.workloads.peek(&workload).is_none_or(|waits| waits.latest.len() < WAITS / 2);
+        is_new || in_flight <= self.load.0 + self.load.0.sqrt() + 1.0
+    }
+
+    pub(super) fn add(&mut self, workload: Workload, waited: f64, in_flight: f64) {
+        let count = (self.load.1 + 1).min(CALLS);
+        self.load = (self.load.0 + (in_flight - self.load.0) / f64::from(count), count);
         if self.calls == 0 {
             self.first = waited;
         }
