@@ -85,9 +85,7 @@ impl Line {
         let is_in_time = |ahead| forecast.least_wait(ahead) < entry.give_up - now;
         let (equals, key) = (&self.ranks[rank], (entry.since, self.next_number));
         let higher = self.ahead_of(rank) - equals.len();
-        // A resend keeps the place of its first attempt, which is near the front.
-        let is_last = equals.keys().next_back().is_none_or(|&last| last < key);
-        let ahead = higher + if is_last { equals.len() } else { equals.range(..key).count() };
+        let ahead = higher + count_before(equals, entry.since);
         if !is_in_time(ahead) {
             // Not all can be served, and the one that has the least time left is the likeliest loss.
             let oldest = equals.values().next();
@@ -153,5 +151,17 @@ impl Line {
         (self.len, self.bytes) = (self.len - 1, self.bytes - entry.bytes);
         self.patience.take_if(|_| self.len == 0);
         entry.ticket
+    }
+}
+
+/// About how many have come before `since`. A resend keeps the place of its first attempt, and to
+/// count those ahead of it would take as long as the line is.
+fn count_before(waiters: &BTreeMap<(Instant, u64), Entry>, since: Instant) -> usize {
+    match waiters.keys().next().zip(waiters.keys().next_back()) {
+        Some((&(first, _), &(last, _))) if since < last && first < last => {
+            ((since - first).div_duration_f64(last - first) * waiters.len() as f64) as usize
+        }
+        Some((_, &(last, _))) if since < last => 0,
+        _ => waiters.len(),
     }
 }
