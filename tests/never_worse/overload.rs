@@ -54,13 +54,6 @@ impl Overload {
 pub(crate) struct Backlog(BinaryHeap<Reverse<u64>>);
 
 impl Backlog {
-    /// When a call that comes now will be worked on.
-    pub(crate) fn turn(&self, overload: Option<&Overload>, endpoint: usize, now: f64) -> f64 {
-        let workers = overload.and_then(|overload| overload.workers[endpoint]);
-        let free = self.0.peek().filter(|_| workers.is_some_and(|count| self.0.len() >= count));
-        free.map_or(now, |&Reverse(micros)| now.max(micros as f64 / 1e6))
-    }
-
     /// Takes a call, and returns how long it needs until its first output and from then on.
     pub(crate) fn add(
         &mut self,

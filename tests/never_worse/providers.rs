@@ -81,25 +81,20 @@ impl Providers {
         let first = if arrival.is_stream { total * (0.02 + 0.2 * length.f64()) } else { total };
         let quickly = (0.005 + 0.1 * luck.f64()).min(first);
 
-        let mut fault_at = |at: f64| {
-            let fault = world.faults.iter().find(|fault| {
-                fault.endpoint == endpoint
-                    && fault.during.contains(&at)
-                    && fault.model.is_none_or(|model| model == arrival.model)
-                    && (arrival.is_stream
-                        || !matches!(fault.kind, FaultKind::Stall | FaultKind::Cut))
-                    && luck.f64() < fault.share
-            });
-            let kind = fault?.kind;
-            let after =
-                if matches!(kind, FaultKind::Stall | FaultKind::Cut) { first } else { quickly };
-            Some(Behaviour::Fault { kind, after: at - now + after })
-        };
-        // A call that waits at the server also meets a fault that has begun by its turn.
-        let turn = self.backlogs[endpoint].turn(world.overload.as_ref(), endpoint, now);
-        let is_new = world.faults.iter().any(|fault| (now..turn).contains(&fault.during.start));
-        if let Some(fault) = fault_at(now).or_else(|| is_new.then(|| fault_at(turn))?) {
-            return (fault, None);
+        let fault = world.faults.iter().find(|fault| {
+            fault.endpoint == endpoint
+                && fault.during.contains(&now)
+                && fault.model.is_none_or(|model| model == arrival.model)
+                && (arrival.is_stream || !matches!(fault.kind, FaultKind::Stall | FaultKind::Cut))
+                && luck.f64() < fault.share
+        });
+        if let Some(fault) = fault {
+            let after = if matches!(fault.kind, FaultKind::Stall | FaultKind::Cut) {
+                first
+            } else {
+                quickly
+            };
+            return (Behaviour::Fault { kind: fault.kind, after }, None);
         }
         let (wait, quota) = self.take_token(world, endpoint, now).unzip();
         let behaviour = match wait.flatten() {

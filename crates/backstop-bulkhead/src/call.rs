@@ -116,9 +116,7 @@ impl Observer for AdmittedCall {
             _ => Ending::GivenUp,
         };
         match timed.tracked.zip(timed.output) {
-            Some((call, at)) => {
-                _ = timed.limiter.learn(|learner| learner.end_body(call, at - timed.sent, now - at))
-            }
+            Some((call, at)) => _ = timed.limiter.learn(|learner| learner.end_body(call, now - at)),
             None => timed.end_wait(ending, now - timed.sent, now),
         }
         if let Some(permit) = self.permit.as_mut().filter(|_| ending != Ending::Failed) {

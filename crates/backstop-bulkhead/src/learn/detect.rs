@@ -18,9 +18,6 @@ const SLOW: f64 = 0.18;
 const QUEUE_SLOPE: f64 = 0.5;
 const SIGNIFICANCE: f64 = 5.0;
 
-/// Slow calls become the usual once their slope is known to be under this.
-const FLAT_SLOPE: f64 = 0.3;
-
 /// Less will do once the slowness itself is beyond chance, and only its cause is in question.
 const SIGNIFICANCE_IF_SLOW: f64 = 3.0;
 
@@ -82,11 +79,8 @@ impl Detector {
         // Timeouts cut the slowest calls short, which flattens the slope.
         let is_cut = points.iter().filter(|point| point.has_timed_out()).count() >= FEWEST;
         let least_slope = if is_cut { QUEUE_SLOPE / 2.0 } else { QUEUE_SLOPE };
-        let needed = if is_cut || is_clearly_slow(points, usual) {
-            SIGNIFICANCE_IF_SLOW
-        } else {
-            SIGNIFICANCE
-        };
+        let needed =
+            if is_clearly_slow(points, usual) { SIGNIFICANCE_IF_SLOW } else { SIGNIFICANCE };
         let is_queue = |fit: &Fit| fit.slope > least_slope && fit.significance() > needed;
         let capacity =
             fit.as_ref().filter(|fit| is_queue(fit)).and_then(|_| capacity(points, usual));
@@ -106,15 +100,13 @@ impl Detector {
         usual: &mut Usual,
     ) {
         let ended = mostly_ended(points, 0.9);
-        let is_flat = |fit: Fit| fit.slope + 2.0 * fit.error < FLAT_SLOPE;
+        let is_flat = |fit: Fit| fit.slope + 2.0 * fit.error < QUEUE_SLOPE;
         let answered = ended.iter().filter(|point| point.is_answered()).count();
         if answered >= 2 * FEWEST
             && 5 * answered >= 4 * ended.len()
             && Fit::of(ended).is_some_and(is_flat)
         {
-            let last = ended[ended.len() - 1].sample.number;
-            samples.iter_mut().take_while(|it| it.number <= last).for_each(|it| it.learn(usual));
-            self.clear(last, samples, usual);
+            self.clear(ended[ended.len() - 1].sample.number, samples, usual);
         } else if samples.len() >= MAX_SAMPLES {
             let middle = samples[MAX_SAMPLES / 2].number;
             let loads = || points.iter().map(|point| point.load);
@@ -136,12 +128,10 @@ impl Detector {
         }
     }
 
-    /// Has done with the calls up to `number`, and learns those that can be trusted.
+    /// Takes the calls up to `number` into the usual.
     fn clear(&mut self, number: u64, samples: &mut VecDeque<Sample>, usual: &mut Usual) {
         for sample in samples.iter_mut().take_while(|sample| sample.number <= number) {
-            if usual.trusts(sample.workload, sample.in_flight) {
-                sample.learn(usual);
-            }
+            sample.learn(usual);
             if sample.number >= self.cleared {
                 let (calls, seconds) = self.arrivals;
                 if let Some(last) = self.last_cleared.replace(sample.sent) {

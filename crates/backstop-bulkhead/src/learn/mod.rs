@@ -50,7 +50,6 @@ pub(crate) struct Tracked {
     workload: Workload,
     /// `None` for one that is exempt from the limit.
     number: Option<u64>,
-    in_flight: f32,
 }
 
 #[derive(Default)]
@@ -128,18 +127,14 @@ impl Learner {
             self.samples.remove(fastrand::usize(MAX_SAMPLES / 4..MAX_SAMPLES));
         }
         self.samples.push_back(sample);
-        Tracked {
-            workload: sample.workload,
-            number: Some(sample.number),
-            in_flight: sample.in_flight as f32,
-        }
+        Tracked { workload: sample.workload, number: Some(sample.number) }
     }
 
     /// Notes a request that has found no permit, and returns it if it may go all the same.
     pub(crate) fn note_full(&mut self, workload: Workload, now: Instant) -> Option<Tracked> {
         let limited = self.limited.as_mut()?;
         if limited.exempt.contains(&workload.partition()) {
-            return Some(Tracked { workload, number: None, in_flight: 0.0 });
+            return Some(Tracked { workload, number: None });
         }
         (limited.last_needed, limited.controller.is_needed) = (now, true);
         if (now - limited.last_admitted).as_secs_f64() > BLOCKED * self.usual.hold() {
@@ -164,9 +159,8 @@ impl Learner {
             if ending == Ending::Answered
                 && self.limited.is_none()
                 && number < self.detector.cleared
-                && self.usual.trusts(workload, call.in_flight.into())
             {
-                self.usual.add(workload, waited, call.in_flight.into());
+                self.usual.add(workload, waited);
             }
             return;
         };
@@ -176,7 +170,7 @@ impl Learner {
         if ending == Ending::Answered && !self.usual.knows(workload) {
             let controller = self.limited.as_ref().map(|limited| &limited.controller);
             let stretch = controller.map_or(1.0, |controller| controller.stretch(sample.in_flight));
-            self.usual.add(workload, waited / stretch, sample.in_flight / stretch);
+            self.usual.add(workload, waited / stretch);
             sample.is_learned = true;
         } else if ending == Ending::Answered && sample.in_flight == 1.0 {
             sample.learn(&mut self.usual);
@@ -191,9 +185,9 @@ impl Learner {
     }
 
     /// Notes a call whose body has ended `rest` after its first output.
-    pub(crate) fn end_body(&mut self, call: Tracked, waited: Duration, rest: Duration) {
+    pub(crate) fn end_body(&mut self, call: Tracked, rest: Duration) {
         if call.number.is_some() {
-            self.usual.add_rest(call.workload, waited.as_secs_f64(), rest.as_secs_f64());
+            self.usual.add_rest(call.workload, rest.as_secs_f64());
         }
     }
 

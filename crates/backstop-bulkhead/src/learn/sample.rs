@@ -52,7 +52,7 @@ impl Sample {
 
     pub(super) fn learn(&mut self, usual: &mut Usual) {
         if let Some(waited) = self.answered().filter(|_| !self.is_learned) {
-            usual.add(self.workload, waited, self.in_flight);
+            usual.add(self.workload, waited);
             self.is_learned = true;
         }
     }

@@ -13,10 +13,6 @@ const CALLS: u32 = 64;
 /// Quicker calls are taken to last this long, so that a scheduler's delays are no queue.
 const LEAST_HOLD: f64 = 0.1;
 
-/// After the first few calls, one is late at this many times the longest usual wait.
-const FIRST_CALLS: u32 = 4;
-const LATE: f64 = 1.5;
-
 const LEAST_FIRST_SHARE: f64 = 0.2;
 
 #[derive(Default)]
@@ -26,8 +22,6 @@ pub(super) struct Usual {
     /// The mean wait for first output, and the mean time from there to the end of the body.
     first: f64,
     rest: f64,
-    /// The mean number of calls that were under way when the waits were learned, and their count.
-    load: (f64, u32),
 }
 
 #[derive(Default)]
@@ -57,17 +51,7 @@ impl Usual {
         self.workloads.peek(&workload).is_some()
     }
 
-    /// Whether a call at this load may be learned with no proof that it was in no queue. Otherwise
-    /// the usual would grow with the queue, by each run of calls that were quick by chance.
-    pub(super) fn trusts(&self, workload: Workload, in_flight: f64) -> bool {
-        let is_new =
-            self.workloads.peek(&workload).is_none_or(|waits| waits.latest.len() < WAITS / 2);
-        is_new || in_flight <= self.load.0 + self.load.0.sqrt() + 1.0
-    }
-
-    pub(super) fn add(&mut self, workload: Workload, waited: f64, in_flight: f64) {
-        let count = (self.load.1 + 1).min(CALLS);
-        self.load = (self.load.0 + (in_flight - self.load.0) / f64::from(count), count);
+    pub(super) fn add(&mut self, workload: Workload, waited: f64) {
         if self.calls == 0 {
             self.first = waited;
         }
@@ -80,13 +64,9 @@ impl Usual {
         (waits.typical, waits.centre) = (waits.mean(f64::ln).exp(), None);
     }
 
-    /// Notes a call that has ended `rest` after its first output, unless that came unusually late.
-    /// A server that slows under load stretches the rest too.
-    pub(super) fn add_rest(&mut self, workload: Workload, waited: f64, rest: f64) {
+    /// Notes a call that has ended `rest` after its first output.
+    pub(super) fn add_rest(&mut self, workload: Workload, rest: f64) {
         let Some(waits) = self.workloads.peek(&workload) else { return };
-        if self.calls >= FIRST_CALLS && waits.latest.iter().all(|usual| waited > LATE * usual) {
-            return;
-        }
         self.calls = (self.calls + 1).min(CALLS);
         self.first += (waits.mean(|wait| wait) - self.first) / f64::from(self.calls);
         self.rest += (rest - self.rest) / f64::from(self.calls);
